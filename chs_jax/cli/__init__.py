@@ -1,0 +1,47 @@
+"""The `chs` command. Each subcommand is a module with a `run`, imported only when it is chosen."""
+
+import importlib
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from chs_jax.cli.flags import parse_flags
+from tfds_builders.errors import InputError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    flags = parse_flags(sys.argv[1:] if argv is None else argv)
+    _set_up_process()
+    try:
+        return importlib.import_module(f"chs_jax.cli.{flags.command}").run(flags) or 0
+    except BrokenPipeError:  # As with `chs predict photos | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as interruption:
+        print(str(interruption) or "Interrupted.", file=sys.stderr)
+        return 130
+
+
+class _AboveProgressBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(self.format(record), file=sys.stderr)
+
+
+def _set_up_process() -> None:
+    # Through the environment, which JAX reads on import and in which the user's own choice wins.
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "chs_jax" / "compiled"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+    logger = logging.getLogger("chs_jax")
+    logger.handlers, logger.propagate = [_AboveProgressBars()], False
+    logger.setLevel(logging.INFO)
+    logging.getLogger("absl").addFilter(lambda record: record.levelno >= logging.ERROR)
+    warnings.filterwarnings("ignore", "Image size")  # Pillow's limit is lower than the one stated for this program.

@@ -1,0 +1,1 @@
+"""The settings of a run: defaults, config files, overrides and checks."""

@@ -1,0 +1,66 @@
+"""Refuses impossible settings before any work starts."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from chs_jax.model.encoder import ENCODER_STRIDE
+from chs_jax.model.network import PRECISIONS, CHSNet
+from tfds_builders.errors import InputError
+from tfds_builders.records import Recipe
+
+_RULES: dict[str, tuple[Callable[[Any], bool], list[str]]] = {
+    "over 0": (
+        lambda value: value is None or 0 < value < math.inf,
+        [
+            "batch_size",
+            "checkpoint_minutes",
+            "data.max_scale",
+            "data.min_scale",
+            "epochs",
+            "eval_every_epochs",
+            "log_every_steps",
+            "loss.density_scale",
+            "optimizer.cosine_epochs",
+            "optimizer.learning_rate",
+        ],
+    ),
+    "0 or more": (lambda value: 0 <= value < math.inf, ["eval_from_epoch", "optimizer.l2"]),
+    "from 0 to 1": (
+        lambda value: 0 <= value <= 1,
+        [
+            "data.flip_probability",
+            "data.grey_probability",
+            "loss.max_blend",
+            "loss.max_noise_ratio",
+            "optimizer.final_rate_ratio",
+        ],
+    ),
+    "from 0 to 2147483647": (lambda value: 0 <= value < 2**31, ["seed"]),
+    f"a positive multiple of {ENCODER_STRIDE}": (lambda value: value > 0 and not value % ENCODER_STRIDE, ["data.crop"]),
+    f"one of {', '.join(PRECISIONS)}": (lambda value: value in PRECISIONS, ["precision"]),
+    "validation or test": (lambda value: value in ("validation", "test"), ["select_on"]),
+    "one or more different names": (lambda value: 0 < len(value) == len(set(value)), ["data.datasets"]),
+}
+
+
+def check(config: ConfigDict) -> None:
+    for wanted, (holds, keys) in _RULES.items():
+        for key in keys:
+            if not holds(config[key]):
+                raise InputError(f"{key} must be {wanted}, not {config[key]!r}.")
+    if config.data.min_scale > config.data.max_scale:
+        raise InputError(f"data.min_scale must be at most data.max_scale, which is {config.data.max_scale}.")
+    for section, kind in [("model", CHSNet), ("data", Recipe)]:
+        try:
+            kind(**fields_of(kind, config[section]))
+        except ValueError as error:
+            raise InputError(f"{section}.{str(error).rstrip('.')}.") from error
+
+
+def fields_of(kind: Any, section: ConfigDict) -> dict[str, Any]:
+    """The settings in `section` that are fields of the dataclass `kind`."""
+    return {field.name: section[field.name] for field in dataclasses.fields(kind) if field.name in section}

@@ -1,0 +1,45 @@
+"""Every setting and its default. docs/training.md says what each one means."""
+
+import dataclasses
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+from chs_jax.model.network import CHSNet, architecture
+from tfds_builders.records import Recipe
+
+
+def default_config() -> ConfigDict:
+    """The paper's recipe for ShanghaiTech Part A."""
+    config = ConfigDict()
+    config.data = {
+        "datasets": ("shanghaitech/part_a",),
+        "source": placeholder(str),
+        "cache": placeholder(str),
+        **dataclasses.asdict(Recipe()),
+        "crop": 512,
+        "min_scale": 0.75,
+        "max_scale": 1.25,
+        "grey_probability": 0.12,
+        "flip_probability": 0.5,
+    }
+    config.model = architecture(CHSNet())
+    config.loss = {"max_noise_ratio": 0.1, "max_blend": 1.0, "density_scale": 100.0}
+    config.optimizer = {
+        "learning_rate": 4e-5,
+        "final_rate_ratio": 0.1,
+        "cosine_epochs": placeholder(int),
+        "l2": 1e-5,
+    }
+    config.encoder_weights = "imagenet"
+    config.init_from = placeholder(str)
+    config.precision = "auto"
+    config.batch_size = placeholder(int)
+    config.epochs = 1000
+    config.seed = 0
+    config.select_on = "validation"
+    config.eval_every_epochs = 5
+    config.eval_from_epoch = 0
+    config.checkpoint_minutes = 5.0
+    config.log_every_steps = 20
+    return config.lock()

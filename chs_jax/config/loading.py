@@ -1,0 +1,68 @@
+"""Turns `--config` and `--config.KEY=VALUE` into a checked config."""
+
+import difflib
+import runpy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from flax import traverse_util
+from ml_collections import ConfigDict
+
+from chs_jax.config.checks import check
+from chs_jax.config.defaults import default_config
+from tfds_builders.errors import InputError
+
+_PACKAGE = Path(__file__).parents[1]
+# The configs sit inside the package in a wheel, and beside it in a checkout.
+SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+def load_config(name_or_path: str, overrides: Mapping[str, str] | None = None) -> ConfigDict:
+    path = _locate(name_or_path)
+    try:
+        config = runpy.run_path(str(path))["get_config"]()
+    except Exception as error:  # The file is the user's own code.
+        raise InputError(f"{path}: get_config() failed with {type(error).__name__}: {error}") from error
+    if not isinstance(config, ConfigDict):
+        raise InputError(f"{path}: get_config() must return the edited result of default_config().")
+    known = flatten(default_config())
+    for key in [*flatten(config), *(overrides or {})]:
+        if key not in known:
+            close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
+            raise InputError(f"There is no config key {key!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
+    if missing := [key for key in known if key not in flatten(config)]:
+        raise InputError(f"{path} lacks the key {missing[0]!r}. Start get_config() from default_config().")
+    for key, text in (overrides or {}).items():
+        config[key] = _parse(key, text, known[key])
+    check(config)
+    return config
+
+
+def flatten(config: ConfigDict) -> dict[str, Any]:
+    return traverse_util.flatten_dict(config.to_dict(), sep=".")
+
+
+def _locate(name_or_path: str) -> Path:
+    shipped = {path.stem: path for path in sorted(SHIPPED.glob("[!_]*.py"))}
+    path = Path(name_or_path).expanduser()
+    if name_or_path not in shipped and not path.is_file():
+        raise InputError(f"There is no config {name_or_path!r}. Give a .py file, or one of: {', '.join(shipped)}.")
+    return shipped.get(name_or_path, path)
+
+
+def _parse(key: str, text: str, default: Any) -> Any:
+    if default is None and text.lower() in ("", "none"):
+        return None
+    section, _, field = key.rpartition(".")
+    kind = (default_config()[section] if section else default_config()).get_type(field)
+    try:
+        if kind is tuple:
+            element = type(default[0]) if default else str
+            return tuple(element(part.strip(" '\"")) for part in text.strip("()[]").split(",") if part.strip())
+        if kind is bool:
+            return {"true": True, "false": False}[text.lower()]
+        return kind(text)
+    except (KeyError, ValueError) as error:
+        wanted = {int: "a whole number", float: "a number", bool: "true or false"}.get(kind, "a list such as 8,16")
+        raise InputError(f"{key} must be {wanted}, not {text!r}.") from error

@@ -1,0 +1,52 @@
+"""The paper's augmentation: greyscale, scale, crop and flip."""
+
+import dataclasses
+
+import numpy as np
+from jaxtyping import Float, UInt8
+from PIL import Image
+
+from chs_jax.data.datasets import Example
+from chs_jax.model.network import IMAGENET_MEAN
+from tfds_builders.density import rebin
+
+_NEUTRAL = tuple(round(255 * channel) for channel in IMAGENET_MEAN)
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    crop: int
+    stride: int
+    min_scale: float = 0.75
+    max_scale: float = 1.25
+    grey_probability: float = 0.12
+    flip_probability: float = 0.5
+
+    def __call__(
+        self, example: Example, rng: np.random.Generator
+    ) -> tuple[UInt8[np.ndarray, "crop crop 3"], Float[np.ndarray, "cells cells"]]:
+        """Returns a crop, and the people in each of its stride x stride cells."""
+        image, density = _at_least(example, self.crop)
+        scale = rng.uniform(self.min_scale, self.max_scale)
+        if min(image.size) * scale < self.crop:
+            scale = 1
+        # Choosing the crop first means that only its own pixels are resampled.
+        left, top = (int(rng.integers(int(size * scale) - self.crop, endpoint=True)) / scale for size in image.size)
+        box = (left, top, min(left + self.crop / scale, image.width), min(top + self.crop / scale, image.height))
+        crop = image.resize((self.crop, self.crop), Image.Resampling.BILINEAR, box)
+        target = rebin(density, (self.crop // self.stride,) * 2, box)
+        if rng.random() < self.grey_probability:
+            crop = crop.convert("L").convert("RGB")
+        if rng.random() < self.flip_probability:
+            crop, target = crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT), target[:, ::-1]
+        return np.asarray(crop), target
+
+
+def _at_least(example: Example, side: int) -> tuple[Image.Image, Float[np.ndarray, "height width"]]:
+    """Puts an image that is smaller than the crop on an empty canvas."""
+    width, height = example.image.size
+    if min(width, height) >= side:
+        return example.image, example.density
+    canvas = Image.new("RGB", (max(width, side), max(height, side)), _NEUTRAL)
+    canvas.paste(example.image)
+    return canvas, np.pad(example.density, [(0, canvas.height - height), (0, canvas.width - width)])

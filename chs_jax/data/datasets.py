@@ -1,0 +1,86 @@
+"""Prepared data sets, and the parts of them that a run trains on, chooses by and is scored on."""
+
+import contextlib
+import dataclasses
+import hashlib
+import importlib
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+from jaxtyping import Float
+from PIL import Image
+
+from tfds_builders.builder import CrowdBuilder
+from tfds_builders.errors import InputError
+from tfds_builders.images import open_image, upright_rgb
+
+BUILDERS = ("generated_crowds", "shanghaitech", "ucf_qnrf")
+
+
+@dataclasses.dataclass(frozen=True)
+class Example:
+    image: Image.Image
+    points_xy: Float[np.ndarray, "heads 2"]
+    density: Float[np.ndarray, "height width"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Item:
+    """One record, not read until it is wanted."""
+
+    dataset: str
+    name: str
+    count: int
+    records: Sequence[dict[str, Any]] = dataclasses.field(repr=False, compare=False)
+    position: int = dataclasses.field(repr=False)
+
+    def read(self) -> Example:
+        record = self.records[self.position]
+        with open_image(record["image"], self.name) as image:
+            return Example(upright_rgb(image), record["points"], record["density"])
+
+
+def prepare(dataset: str, *, source: str | None = None, cache: str | None = None, **settings: Any) -> CrowdBuilder:
+    """Returns the builder of `dataset`, such as "shanghaitech/part_a", with its records up to date."""
+    name, _, part = dataset.partition("/")
+    if name not in BUILDERS:
+        raise InputError(f"data.datasets: there is no data set {name!r}. Choose from {', '.join(BUILDERS)}.")
+    importlib.import_module(f"tfds_builders.{name}")
+    builder = tfds.builder_cls(name)(config=part or None, source=source, data_dir=cache, **settings)
+    with contextlib.redirect_stdout(io.StringIO()):  # TFDS narrates on standard output, which is for results.
+        builder.download_and_prepare()
+    return builder
+
+
+def splits(builders: Sequence[CrowdBuilder]) -> dict[str, list[Item]]:
+    """The data sets' splits, joined by name.
+
+    A data set with no validation split of its own gives up a fixed tenth of its training split for one.
+    """
+    joined: dict[str, list[Item]] = {"train": [], "validation": [], "test": []}
+    for builder in builders:
+        own = {split: _items(builder, split) for split in builder.index}
+        if "validation" not in own and "train" in own:
+            own["train"], own["validation"] = hold_out_tenth(own["train"])
+        for split, items in own.items():
+            joined[split] += items
+    return joined
+
+
+def hold_out_tenth(items: list[Item]) -> tuple[list[Item], list[Item]]:
+    """Chooses by name alone, so that every seed and every machine holds out the same images."""
+    ranked = sorted(items, key=lambda item: hashlib.sha256(item.name.encode()).digest())
+    held_out = set(ranked[: min(max(1, len(items) // 10), len(items) - 1)])
+    return [item for item in items if item not in held_out], [item for item in items if item in held_out]
+
+
+def _items(builder: CrowdBuilder, split: str) -> list[Item]:
+    # TFDS's image decoder changes with the packages installed.
+    records = builder.as_data_source(split, decoders={"image": tfds.decode.SkipDecoding()})
+    return [
+        Item(f"{builder.name}/{builder.variant}", entry.name, entry.heads, records, position)
+        for position, entry in enumerate(builder.index[split])
+    ]

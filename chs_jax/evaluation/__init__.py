@@ -1,0 +1,1 @@
+"""Scores, the label audit and their reports. All counting goes through `Counter`."""

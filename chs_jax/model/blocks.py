@@ -1,0 +1,55 @@
+"""The convolutional building block of the encoder, the convolution head and the regressors."""
+
+import dataclasses
+
+import flax.linen as nn
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from chs_jax.model.convolution import conv3x3
+from chs_jax.model.padding import ValidSize, zero_padding
+from chs_jax.model.upsampling import upsample_and_convolve
+
+# Untruncated, as PyTorch's is.
+he_normal = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
+
+
+@dataclasses.dataclass(frozen=True)
+class Mode:
+    """How one call of the network runs; the same for all of its layers."""
+
+    train: bool
+    dtype: DTypeLike
+    axis_name: str | None
+
+
+class ConvBlock(nn.Module):
+    """Optional bicubic upsampling, a 3x3 convolution, optional BatchNorm, and ReLU."""
+
+    width: int
+    mode: Mode
+    dilation: int = 1
+    upsampling: int = 1
+    batch_norm: bool = True
+
+    @nn.compact
+    def __call__(
+        self, inputs: Float[Array, "batch height width inputs"], valid_hw: ValidSize
+    ) -> Float[Array, "batch new_height new_width outputs"]:
+        dtype = self.mode.dtype
+        kernel = self.param("kernel", he_normal, (3, 3, inputs.shape[-1], self.width)).astype(dtype)
+        bias = self.param("bias", nn.initializers.zeros, (self.width,)).astype(dtype)
+        if self.upsampling > 1:
+            maps = upsample_and_convolve(inputs.astype(dtype), kernel, self.upsampling, valid_hw) + bias
+        else:
+            maps = conv3x3(zero_padding(inputs.astype(dtype), valid_hw), kernel, self.dilation) + bias
+        if self.batch_norm:
+            maps = nn.BatchNorm(
+                use_running_average=not self.mode.train,
+                momentum=0.9,
+                epsilon=1e-5,
+                dtype=dtype,
+                axis_name=self.mode.axis_name,
+                name="norm",
+            )(maps)
+        return nn.relu(maps)

@@ -1,0 +1,39 @@
+"""The convolution head, and the regressor that turns either head's features into a density map."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from chs_jax.model.blocks import ConvBlock, Mode, he_normal
+from chs_jax.model.padding import ValidSize, zero_padding
+
+
+class ConvHead(nn.Module):
+    depth: int
+    mode: Mode
+
+    @nn.compact
+    def __call__(
+        self, features: Float[Array, "batch height width channels"], valid_hw: ValidSize
+    ) -> Float[Array, "batch height width channels"]:
+        for index in range(self.depth):
+            features = ConvBlock(features.shape[-1], self.mode, dilation=2, name=f"block{index}")(features, valid_hw)
+        return features
+
+
+class Regressor(nn.Module):
+    widths: tuple[int, ...]
+    upsampling: int
+    mode: Mode
+
+    @nn.compact
+    def __call__(
+        self, features: Float[Array, "batch height width channels"], valid_hw: ValidSize
+    ) -> Float[Array, "batch rows columns"]:
+        maps = ConvBlock(self.widths[0], self.mode, upsampling=self.upsampling, name="block0")(features, valid_hw)
+        valid_hw = None if valid_hw is None else valid_hw * self.upsampling
+        for index, width in enumerate(self.widths[1:], start=1):
+            maps = ConvBlock(width, self.mode, name=f"block{index}")(maps, valid_hw)
+        # Always float32: a count is the sum of very many of these small numbers.
+        density = nn.Dense(1, dtype=jnp.float32, kernel_init=he_normal, name="output")(maps)
+        return zero_padding(nn.relu(density), valid_hw)[..., 0]

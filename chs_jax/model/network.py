@@ -1,0 +1,133 @@
+"""CHS-Net (Dai, Huang, Gao, Shan and Zhang, ICASSP 2023)."""
+
+import dataclasses
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, UInt8
+
+from chs_jax.model.blocks import Mode
+from chs_jax.model.encoder import ENCODER_STRIDE, ENCODERS, VGG
+from chs_jax.model.heads import ConvHead, Regressor
+from chs_jax.model.padding import ValidSize
+from chs_jax.model.transformer import TransformerHead
+
+HEADS = {"both": ("conv", "transformer"), "conv": ("conv",), "transformer": ("transformer",)}
+STRIDES = (1, 2, 4, 8, 16)
+PRECISIONS = ("auto", "float32", "bfloat16")
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+# Flax's nested dictionaries: "params" and "batch_stats".
+Variables = dict[str, Any]
+
+
+class CHSNet(nn.Module):
+    """One encoder and two heads, each of which predicts a density map. The defaults are the paper's.
+
+    Attributes:
+        stride: Image pixels along the side of one density cell.
+        heads: "both", or the one head to keep: "conv" or "transformer".
+        dtype: What to compute in. Parameters, statistics and the maps returned are always float32.
+        axis_name: The `pmap` axis over which BatchNorm pools its statistics.
+    """
+
+    encoder: str = "vgg16"
+    stride: int = 2
+    heads: str = "both"
+    encoder_widths: tuple[int, ...] = (64, 128, 256, 512, 512)
+    encoder_depths: tuple[int, ...] = (2, 2, 3, 3, 3)
+    head_depth: int = 4
+    attention_heads: int = 2
+    feedforward_width: int = 2048
+    regressor_widths: tuple[int, ...] = (256, 128, 64)
+    dropout: float = 0.1
+    dtype: DTypeLike = jnp.float32
+    axis_name: str | None = None
+
+    def __post_init__(self) -> None:
+        for field, choices in [("encoder", ENCODERS), ("stride", STRIDES), ("heads", tuple(HEADS))]:
+            if getattr(self, field) not in choices:
+                raise ValueError(f"{field} must be one of {choices}, not {getattr(self, field)!r}")
+        for field in ("encoder_widths", "encoder_depths", "regressor_widths"):
+            sizes = getattr(self, field)
+            if not sizes or not all(isinstance(size, int) and size > 0 for size in sizes):
+                raise ValueError(f"{field} must be positive whole numbers, not {sizes}")
+            if field.startswith("encoder") and len(sizes) != 5:
+                raise ValueError(f"{field} must have one number for each of the 5 stages, not {sizes}")
+        for field in ("head_depth", "attention_heads", "feedforward_width"):
+            if getattr(self, field) < 1:
+                raise ValueError(f"{field} must be at least 1, not {getattr(self, field)}")
+        if self.encoder_widths[-1] % self.attention_heads:
+            raise ValueError(f"attention_heads must divide the encoder's last width, {self.encoder_widths[-1]}")
+        if not 0 <= self.dropout < 1:
+            raise ValueError(f"dropout must be at least 0 and under 1, not {self.dropout}")
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(
+        self,
+        images: Float[jax.typing.ArrayLike, "batch height width 3"],
+        *,
+        train: bool = False,
+        valid_hw: ValidSize = None,
+    ) -> dict[str, Float[Array, "batch rows columns"]]:
+        """Maps images from `normalise` to each head's density. Sizes are floored to a multiple of 16.
+
+        With `valid_hw`, the result is that of the images cut to this size, and zero beyond. Inference only.
+        """
+        if train and valid_hw is not None:
+            raise ValueError("valid_hw is for inference: in training, padding would enter BatchNorm's statistics")
+        # Left to themselves, GPUs and TPUs multiply float32 with fewer bits.
+        with jax.default_matmul_precision("highest" if self.dtype == jnp.float32 else "default"):
+            return self._maps(jnp.asarray(images), valid_hw, Mode(train, self.dtype, self.axis_name))
+
+    @nn.nowrap
+    def _maps(self, images: Array, valid_hw: ValidSize, mode: Mode) -> dict[str, Array]:
+        encoder = VGG(self.encoder_widths, self.encoder_depths, self.encoder == "vgg16_bn", mode, name="encoder")
+        features = encoder(images, valid_hw)
+        valid_hw = None if valid_hw is None else valid_hw // ENCODER_STRIDE
+        maps = {}
+        for name in HEADS[self.heads]:
+            regressor = Regressor(self.regressor_widths, ENCODER_STRIDE // self.stride, mode, name=f"{name}_regressor")
+            maps[name] = regressor(self._head(name, mode)(features, valid_hw), valid_hw)
+        return maps
+
+    @nn.nowrap
+    def _head(self, name: str, mode: Mode) -> nn.Module:
+        if name == "conv":
+            return ConvHead(self.head_depth, mode, name="conv_head")
+        return TransformerHead(
+            self.head_depth, self.attention_heads, self.feedforward_width, self.dropout, mode, name="transformer_head"
+        )
+
+
+def architecture(network: CHSNet) -> dict[str, Any]:
+    """The fields that say what the network is, as opposed to how it is run."""
+    names = [field.name for field in dataclasses.fields(network)]
+    return {name: getattr(network, name) for name in names if name not in ("dtype", "axis_name", "parent", "name")}
+
+
+def initial_variables(network: CHSNet, key: Array) -> Variables:
+    return dict(network.init(key, jnp.zeros((1, ENCODER_STRIDE, ENCODER_STRIDE, 3))))
+
+
+def variable_shapes(network: CHSNet) -> Variables:
+    return jax.eval_shape(lambda: initial_variables(network, jax.random.key(0)))
+
+
+def normalise(pixels: UInt8[jax.typing.ArrayLike, "*shape 3"]) -> Float[Array, "*shape 3"]:
+    """Turns RGB bytes into the network's input."""
+    return (jnp.asarray(pixels, jnp.float32) / 255 - jnp.array(IMAGENET_MEAN)) / jnp.array(IMAGENET_STD)
+
+
+def compute_dtype(precision: str) -> DTypeLike:
+    """Resolves one of `PRECISIONS`: "auto" is bfloat16 on a GPU or TPU, and float32 on a CPU."""
+    if precision not in PRECISIONS:
+        raise ValueError(f"precision must be one of {PRECISIONS}, not {precision!r}")
+    if precision == "auto":
+        precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    return jnp.dtype(precision)

@@ -1,0 +1,88 @@
+"""The transformer head: post-norm layers over the encoder's cells, with no position encoding."""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from chs_jax.model.blocks import Mode
+from chs_jax.model.padding import ValidSize, valid_cells
+
+# Inference attends from this many queries at a time, so that memory grows with the tokens, not their square.
+QUERY_CHUNK = 1024
+
+
+class SelfAttention(nn.Module):
+    heads: int
+    dropout: float
+    mode: Mode
+
+    @nn.compact
+    def __call__(
+        self, tokens: Float[Array, "batch tokens width"], is_real: Bool[Array, " tokens"] | None
+    ) -> Float[Array, "batch tokens width"]:
+        batch, length, width = tokens.shape
+        dense = functools.partial(nn.Dense, width, dtype=self.mode.dtype, kernel_init=nn.initializers.xavier_uniform())
+        queries, keys, values = (
+            dense(name=name)(tokens).reshape(batch, length, self.heads, -1).swapaxes(1, 2)
+            for name in ("query", "key", "value")
+        )
+
+        def weigh(queries: Array) -> Array:
+            logits = jnp.einsum("bh...d,bhkd->bh...k", queries, keys, preferred_element_type=jnp.float32)
+            return jax.nn.softmax(logits * keys.shape[-1] ** -0.5, where=is_real).astype(values.dtype)
+
+        def gather(weights: Array) -> Array:
+            return jnp.einsum("bh...k,bhkd->bh...d", weights, values)
+
+        if self.mode.train or length <= QUERY_CHUNK:
+            mixed = gather(nn.Dropout(self.dropout, deterministic=not self.mode.train)(weigh(queries)))
+        else:
+            by_query = jax.lax.map(lambda one: gather(weigh(one)), jnp.moveaxis(queries, 2, 0), batch_size=QUERY_CHUNK)
+            mixed = jnp.moveaxis(by_query, 0, 2)
+        return dense(name="output")(mixed.swapaxes(1, 2).reshape(tokens.shape))
+
+
+class TransformerLayer(nn.Module):
+    attention_heads: int
+    feedforward_width: int
+    dropout: float
+    mode: Mode
+
+    @nn.compact
+    def __call__(
+        self, tokens: Float[Array, "batch tokens width"], is_real: Bool[Array, " tokens"] | None
+    ) -> Float[Array, "batch tokens width"]:
+        drop = nn.Dropout(self.dropout, deterministic=not self.mode.train)
+        norm = functools.partial(nn.LayerNorm, epsilon=1e-5, dtype=self.mode.dtype)
+        # The variance that PyTorch gives a linear layer.
+        linear_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+        dense = functools.partial(nn.Dense, dtype=self.mode.dtype, kernel_init=linear_init)
+
+        attended = SelfAttention(self.attention_heads, self.dropout, self.mode, name="attention")(tokens, is_real)
+        tokens = norm(name="attention_norm")(tokens + drop(attended))
+        hidden = drop(nn.relu(dense(self.feedforward_width, name="expand")(tokens)))
+        return norm(name="feedforward_norm")(tokens + drop(dense(tokens.shape[-1], name="contract")(hidden)))
+
+
+class TransformerHead(nn.Module):
+    depth: int
+    attention_heads: int
+    feedforward_width: int
+    dropout: float
+    mode: Mode
+
+    @nn.compact
+    def __call__(
+        self, features: Float[Array, "batch height width channels"], valid_hw: ValidSize
+    ) -> Float[Array, "batch height width channels"]:
+        batch, height, width, channels = features.shape
+        is_real = None if valid_hw is None else valid_cells(height, width, valid_hw).ravel()
+        tokens = features.reshape(batch, height * width, channels)
+        for index in range(self.depth):
+            tokens = TransformerLayer(
+                self.attention_heads, self.feedforward_width, self.dropout, self.mode, name=f"layer{index}"
+            )(tokens, is_real)
+        return tokens.reshape(features.shape)

@@ -1,0 +1,1 @@
+"""Counting people in pictures and video with a trained model."""

@@ -1,0 +1,92 @@
+"""Shows a run's progress: a bar on the terminal, and scalars and pictures in TensorBoard."""
+
+import collections
+import logging
+import os
+import time
+from collections.abc import Mapping
+
+import numpy as np
+import tensorboardX
+from etils import epath
+from tqdm import tqdm
+
+from chs_jax.data.datasets import Example
+from chs_jax.predict.heatmap import colour_over
+from chs_jax.predict.prediction import Prediction
+from chs_jax.training import hosts
+from chs_jax.training.schedule import Schedule
+from tfds_builders.density import rebin
+
+log = logging.getLogger(__name__)
+_PICTURE_SIDE = 384
+_SECONDS_BETWEEN_LINES = 60
+
+
+class Monitor:
+    """Silent on every host but the leader."""
+
+    def __init__(self, workdir: epath.Path, schedule: Schedule, step: int, crops_seen: int, log_every: int) -> None:
+        self._schedule, self._log_every = schedule, log_every
+        self._writer = None
+        if hosts.is_leader():
+            # purge_step hides what an interrupted run logged after its last checkpoint.
+            self._writer = tensorboardX.SummaryWriter(
+                os.fspath(workdir / "tensorboard"), purge_step=step + 1, flush_secs=30
+            )
+        self._bar = tqdm(
+            desc="Training",
+            total=schedule.total_crops,
+            initial=min(crops_seen, schedule.total_crops),
+            unit="crop",
+            smoothing=0.02,
+            disable=None if hosts.is_leader() else True,
+        )
+        self._window: dict[str, list[float]] = collections.defaultdict(list)
+        self._window_start = self._run_start = (time.monotonic(), crops_seen)
+        self._last_line = -np.inf
+
+    def step_done(self, step: int, crops_seen: int, metrics: Mapping[str, float]) -> None:
+        total, now = self._schedule.total_crops, time.monotonic()
+        for name, value in metrics.items():
+            self._window[name].append(value)
+        if step % self._log_every == 0 or crops_seen >= total:
+            means = {name: float(np.mean(values)) for name, values in self._window.items()}
+            speed = (crops_seen - self._window_start[1]) / (now - self._window_start[0])
+            self.scalars(step, "train", {**means, "crops_per_second": speed})
+            self._window.clear()
+            self._window_start = (now, crops_seen)
+        status = (
+            f"epoch {crops_seen / self._schedule.images:.1f} of {self._schedule.epochs}, loss {metrics['loss']:.4g}"
+        )
+        if not self._bar.disable:
+            self._bar.set_postfix_str(status, refresh=False)
+            self._bar.update(min(crops_seen, total) - self._bar.n)
+        elif now - self._last_line > _SECONDS_BETWEEN_LINES:  # A log file gets lines in place of a bar.
+            seconds_left = max(0, total - crops_seen) * (now - self._run_start[0]) / (crops_seen - self._run_start[1])
+            log.info("Step %d, %s, %s left", step, status, tqdm.format_interval(seconds_left))
+            self._last_line = now
+
+    def scalars(self, step: int, group: str, values: Mapping[str, float]) -> None:
+        if self._writer:
+            for name, value in values.items():
+                self._writer.add_scalar(f"{group}/{name}", value, step)
+
+    def text(self, name: str, content: str) -> None:
+        if self._writer:
+            self._writer.add_text(name, f"```\n{content}\n```")
+
+    def picture(self, step: int, example: Example, prediction: Prediction) -> None:
+        """The labelled density beside each head's, all on one colour scale."""
+        if self._writer:
+            photo = example.image.copy()
+            photo.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
+            maps = [rebin(example.density, prediction.cells.shape), *prediction.head_cells.values()]
+            panels = [np.asarray(colour_over(photo, cells, peak=maps[0].max())) for cells in maps]
+            title = "_".join(["density/labels", *prediction.head_cells])
+            self._writer.add_image(title, np.hstack(panels), step, dataformats="HWC")
+
+    def close(self) -> None:
+        self._bar.close()
+        if self._writer:
+            self._writer.close()

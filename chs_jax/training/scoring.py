@@ -1,0 +1,72 @@
+"""Scores a split with all hosts sharing the work, and writes a finished run's results."""
+
+import json
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+
+from chs_jax.data.datasets import Example, Item
+from chs_jax.evaluation.metrics import count_errors, predictions
+from chs_jax.predict.counter import Counter
+from chs_jax.predict.prediction import Prediction
+from chs_jax.training import hosts
+from chs_jax.training.setup import Run
+from chs_jax.weights.folder import Model, write_atomically, write_model
+from chs_jax.weights.workdir import read_item, read_records, selected
+
+log = logging.getLogger(__name__)
+
+PROTOCOLS = {
+    "validation": "checkpoint chosen on validation images; test split scored once",
+    "test": "trained on all training images; best of several test scores, which is optimistic",
+}
+
+
+def score(
+    model: Model,
+    items: Sequence[Item],
+    title: str,
+    precision: str,
+    show_first: Callable[[Example, Prediction], None] | None = None,
+) -> dict[str, Any]:
+    """Every host calls this and gets the same result. Each image is counted on exactly one of them."""
+    mine = range(jax.process_index(), len(items), jax.process_count())
+    counted = predictions(Counter(model, precision=precision), [items[index] for index in mine], f"Scoring {title}")
+    by_index = {}
+    for index, (example, prediction) in zip(mine, counted, strict=True):
+        by_index[index] = prediction.head_counts
+        if index == 0 and show_first:
+            show_first(example, prediction)
+    by_index = {index: counts for share in hosts.gather(by_index) for index, counts in share.items()}
+    by_head = {head: np.array([by_index[index][head] for index in range(len(items))]) for head in by_index[0]}
+    labelled = np.array([item.count for item in items], float)
+    return {
+        **count_errors(np.mean(list(by_head.values()), axis=0), labelled),
+        "images": len(items),
+        "heads": {head: count_errors(counts, labelled) for head, counts in by_head.items()},
+    }
+
+
+def finish(run: Run, workdir: epath.Path) -> dict[str, Any]:
+    """Exports the selected checkpoint and scores it on the test split, unless that has been done."""
+    path = workdir / "results.json"
+    if results := hosts.on_leader(lambda: path.exists() and json.loads(path.read_bytes())):
+        return results
+    record = hosts.on_leader(lambda: selected(read_records(workdir)))
+    model = run.model(hosts.on_each(lambda: read_item(workdir, record, "weights")))
+    hosts.on_leader(lambda: write_model(model, workdir / "model"))
+    log.info("Scoring the checkpoint of step %d on %d test images", record.step, len(run.test_items))
+    results = {
+        **score(model, run.test_items, "test", run.config.precision),
+        "split": "test",
+        "selected_on": run.config.select_on,
+        "protocol": PROTOCOLS[run.config.select_on],
+        "checkpoint": {"step": record.step, "epoch": record.epoch, "selection_mae": record.score},
+        "train_images": len(run.train_items),
+    }
+    hosts.on_leader(lambda: write_atomically(path, json.dumps(results, indent=1).encode()))
+    return results

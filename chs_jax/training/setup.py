@@ -1,0 +1,109 @@
+"""Turns a config into the parts of a run."""
+
+import dataclasses
+import hashlib
+import logging
+from typing import Any
+
+import jax
+from flax import traverse_util
+from ml_collections import ConfigDict
+
+from chs_jax.config.checks import fields_of
+from chs_jax.config.datasets import prepared_builders
+from chs_jax.data import datasets
+from chs_jax.data.augment import Augmentation
+from chs_jax.model.network import CHSNet, Variables, compute_dtype, initial_variables
+from chs_jax.training import hosts
+from chs_jax.training.schedule import Schedule, fit_batch
+from chs_jax.training.step import Method
+from chs_jax.weights.folder import Model
+from chs_jax.weights.imagenet import imagenet_encoder
+from chs_jax.weights.locate import open_model
+from tfds_builders.errors import InputError
+from tfds_builders.records import Recipe
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    config: ConfigDict
+    method: Method
+    augmentation: Augmentation
+    batch_size: int
+    train_items: list[datasets.Item]
+    selection_items: list[datasets.Item]
+    test_items: list[datasets.Item]
+
+    def model(self, variables: Variables) -> Model:
+        trained_on: dict[str, list[str]] = {}
+        for item in self.train_items:
+            trained_on.setdefault(item.dataset, []).append(item.name)
+        resize_rule = Recipe(**fields_of(Recipe, self.config.data)).resize_rule
+        return Model(self.method.network, variables, self.method.density_scale, resize_rule, trained_on)
+
+    def resolved(self) -> dict[str, Any]:
+        """What the config leaves to the machine and to the data."""
+        return {
+            "batch_size": self.batch_size,
+            "learning_rate": self.method.schedule.learning_rate,
+            "precision": str(self.method.network.dtype),
+            "devices": jax.device_count(),
+            "device_kind": jax.local_devices()[0].device_kind,
+            "data_digest": _digest([self.train_items, self.selection_items, self.test_items]),
+        }
+
+
+def plan_run(config: ConfigDict) -> Run:
+    """Prepares the data if need be. Every host calls this."""
+    batch_size, rate_factor = fit_batch(config.batch_size, jax.device_count())
+    rate = config.optimizer.learning_rate * rate_factor
+    if rate_factor != 1:
+        log.info(
+            "The batch grows to %d to fit the devices, and the learning rate with its root to %.3g", batch_size, rate
+        )
+    splits = _prepared_splits(config)
+    train_items = splits["train"] + (splits["validation"] if config.select_on == "test" else [])
+    if not train_items or not splits[config.select_on]:
+        raise InputError(f"Training needs labelled images in the train and {config.select_on} splits of data.source.")
+    network = CHSNet(**config.model, dtype=compute_dtype(config.precision))
+    schedule = Schedule(
+        len(train_items), config.epochs, **fields_of(Schedule, config.optimizer) | {"learning_rate": rate}
+    )
+    method = Method(network, schedule, seed=config.seed, **config.loss, **fields_of(Method, config.optimizer))
+    augmentation = Augmentation(stride=network.stride, **fields_of(Augmentation, config.data))
+    return Run(config, method, augmentation, batch_size, train_items, splits[config.select_on], splits["test"])
+
+
+def _prepared_splits(config: ConfigDict) -> dict[str, list[datasets.Item]]:
+    builders = []
+
+    def prepare() -> None:
+        builders.extend(prepared_builders(config.data))
+
+    # The leader goes first. The others then find its work if they share its disk, and do their own if not.
+    hosts.on_leader(prepare)
+    hosts.on_each(lambda: None if hosts.is_leader() else prepare())
+    splits = datasets.splits(builders)
+    if len(set(hosts.gather(_digest(list(splits.values()))))) > 1:
+        raise InputError("The hosts found different images or labels in data.source. Give them the same copy.")
+    return splits
+
+
+def _digest(splits: list[list[datasets.Item]]) -> str:
+    listing = [[(item.dataset, item.name, item.count) for item in items] for items in splits]
+    return hashlib.sha256(repr(listing).encode()).hexdigest()
+
+
+def starting_variables(config: ConfigDict, network: CHSNet) -> Variables:
+    if config.init_from:
+        return _fine_tuning_start(config, network)
+    pretrained = {} if config.encoder_weights == "random" else imagenet_encoder(network, config.encoder_weights)
+    fresh = jax.jit(initial_variables, static_argnums=0)(network, jax.random.key(config.seed))
+    return traverse_util.unflatten_dict(traverse_util.flatten_dict(fresh) | traverse_util.flatten_dict(pretrained))
+
+
+def _fine_tuning_start(config: ConfigDict, network: CHSNet) -> Variables:
+    model = open_model(config.init_from)
+    return model.variables

@@ -1,0 +1,1 @@
+"""Trained weights: model folders, checkpoints as models, and ports from PyTorch."""

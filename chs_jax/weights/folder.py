@@ -1,0 +1,90 @@
+"""The model folder: weights, and all that is needed to turn them into a count. It holds no code."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+from etils import epath
+from flax import traverse_util
+
+from chs_jax.model.network import CHSNet, Variables, architecture, variable_shapes
+from tfds_builders.errors import InputError
+from tfds_builders.images import ResizeRule
+
+FORMAT_VERSION = 1
+DESCRIPTION_FILE = "model.json"
+WEIGHTS_FILE = "weights.safetensors"
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    network: CHSNet
+    variables: Variables
+    density_scale: float = 100.0
+    resize_rule: ResizeRule = dataclasses.field(default_factory=ResizeRule)
+    # For each data set, the names of the images that the model was trained on. None: not known.
+    trained_on: dict[str, list[str]] | None = None
+
+    def describe(self) -> dict[str, Any]:
+        """All but the variables, as JSON."""
+        return {
+            "format_version": FORMAT_VERSION,
+            "architecture": architecture(self.network),
+            "density_scale": self.density_scale,
+            "resize_rule": dataclasses.asdict(self.resize_rule),
+            "trained_on": self.trained_on,
+        }
+
+    @classmethod
+    def from_description(cls, description: Mapping[str, Any], variables: Variables, origin: epath.Path) -> "Model":
+        try:
+            if description["format_version"] != FORMAT_VERSION:
+                raise InputError(
+                    f"{origin} has format version {description['format_version']}, and this chs-jax reads "
+                    f"{FORMAT_VERSION}. Upgrade chs-jax."
+                )
+            fields = description["architecture"].items()
+            network = CHSNet(**{key: tuple(value) if isinstance(value, list) else value for key, value in fields})
+            resize_rule = ResizeRule(**description["resize_rule"])
+            model = cls(network, variables, float(description["density_scale"]), resize_rule, description["trained_on"])
+        except InputError:
+            raise
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{origin}: the model's description is damaged ({error!r}). Copy it again.") from error
+        if jax.tree.map(np.shape, variables) != jax.tree.map(np.shape, variable_shapes(network)):
+            raise InputError(f"{origin}: the weights do not fit the architecture that is described. Copy it again.")
+        return model
+
+
+def write_model(model: Model, folder: epath.PathLike, dtype: type[np.floating] = np.float32) -> None:
+    """Parameters are stored as `dtype`; BatchNorm's statistics, which need the range, as float32."""
+    folder = epath.Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    tensors = {
+        name: np.ascontiguousarray(tensor, dtype if name.startswith("params/") else np.float32)
+        for name, tensor in traverse_util.flatten_dict(model.variables, sep="/").items()
+    }
+    write_atomically(folder / WEIGHTS_FILE, safetensors.numpy.save(tensors))
+    write_atomically(folder / DESCRIPTION_FILE, json.dumps(model.describe(), indent=1).encode())
+
+
+def read_model(folder: epath.Path) -> Model:
+    try:
+        description = json.loads((folder / DESCRIPTION_FILE).read_bytes())
+        tensors = safetensors.numpy.load((folder / WEIGHTS_FILE).read_bytes())
+    except (OSError, ValueError, safetensors.SafetensorError) as error:
+        raise InputError(f"{folder}: the model folder is incomplete or damaged ({error}). Copy it again.") from error
+    widened = {name: tensor.astype(np.float32, copy=False) for name, tensor in tensors.items()}
+    return Model.from_description(description, traverse_util.unflatten_dict(widened, sep="/"), folder)
+
+
+def write_atomically(path: epath.Path, content: bytes) -> None:
+    """Leaves either the old file or the new one, wherever the process is killed."""
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(content)
+    partial.replace(path)

@@ -1,0 +1,1 @@
+"""TFDS builders for crowd counting. Importing a data set's package registers it; nothing here needs JAX."""

@@ -1,0 +1,1 @@
+"""Readers of annotation files, one module for each format."""

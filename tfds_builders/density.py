@@ -1,0 +1,78 @@
+"""Density maps: one unit for each head, spread by a Gaussian."""
+
+import functools
+
+import numpy as np
+import scipy.sparse
+from jaxtyping import Bool, Float
+
+KERNELS = ("fixed", "adaptive")
+Points = Float[np.ndarray, "heads 2"]
+Density = Float[np.ndarray, "height width"]
+
+
+def inside(points_xy: Points, size_wh: tuple[int, int]) -> Bool[np.ndarray, " heads"]:
+    """Marks the points on the image, its edges included."""
+    return ((points_xy >= 0) & (points_xy <= size_wh)).all(axis=1)
+
+
+def density_map(points_xy: Points, size_wh: tuple[int, int], sigma: float = 15.0, kernel: str = "fixed") -> Density:
+    """Sums to the number of points inside the image, since Gaussians are reflected at its borders."""
+    width, height = size_wh
+    points_xy = points_xy[inside(points_xy, size_wh)]
+    sigmas = adaptive_sigmas(points_xy, sigma) if kernel == "adaptive" else np.full(len(points_xy), sigma)
+    pixels = np.minimum(points_xy.astype(int), (width - 1, height - 1))
+    density = np.zeros((height, width), np.float32)
+    for (x, y), spread in zip(pixels.tolist(), sigmas.tolist(), strict=True):
+        (rows, down), (columns, across) = _profile(y, spread, height), _profile(x, spread, width)
+        density[rows, columns] += down[:, None] * across
+    return density
+
+
+def adaptive_sigmas(points_xy: Points, lone_sigma: float) -> Float[np.ndarray, " heads"]:
+    """0.3 of the mean distance to the 3 nearest heads (Zhang et al., CVPR 2016), from 1 px to 4 x `lone_sigma`.
+
+    A repeated point is not its own neighbour, and a head with no neighbours gets `lone_sigma`.
+    """
+    from scipy.spatial import KDTree  # Slow to import, and not needed for counting.
+
+    places = np.unique(points_xy, axis=0)
+    if len(places) < 2:
+        return np.full(len(points_xy), lone_sigma)
+    distances, _ = KDTree(places).query(points_xy, k=min(4, len(places)))
+    return np.clip(0.3 * distances[:, 1:].mean(axis=1), 1, 4 * lone_sigma)
+
+
+@functools.lru_cache(maxsize=8192)
+def _profile(centre: int, sigma: float, size: int) -> tuple[slice, Float[np.ndarray, " span"]]:
+    """A one-dimensional Gaussian, cut at 4 sigma and folded back into the axis."""
+    radius = int(4 * sigma + 0.5)
+    offsets = np.arange(-radius, radius + 1)
+    weights = np.exp(-0.5 * (offsets / sigma) ** 2)
+    cycle = (centre + offsets) % (2 * size)
+    folded = np.minimum(cycle, 2 * size - 1 - cycle)
+    start = folded.min()
+    return slice(start, folded.max() + 1), np.bincount(folded - start, weights / weights.sum()).astype(np.float32)
+
+
+def rebin(
+    density: Density, size_hw: tuple[int, int], box_ltrb: tuple[float, float, float, float] | None = None
+) -> Float[np.ndarray, "rows columns"]:
+    """Resamples a box of the map, by default all of it, onto a grid of `size_hw`. Keeps the box's sum."""
+    left, top, right, bottom = box_ltrb or (0, 0, density.shape[1], density.shape[0])
+    first_column = int(left)
+    window = density[:, first_column : int(np.ceil(right))]
+    down = _overlaps(top, bottom, size_hw[0], density.shape[0])
+    across = _overlaps(left - first_column, right - first_column, size_hw[1], window.shape[1])
+    return np.ascontiguousarray((across @ (down @ window).T).T)
+
+
+def _overlaps(start: float, stop: float, bins: int, cells: int) -> scipy.sparse.csr_array:
+    """How much of each unit cell lies in each of the equal bins between `start` and `stop`."""
+    edges = np.linspace(start, stop, bins + 1)
+    reach = int(np.ceil((stop - start) / bins)) + 1
+    touched = edges[:-1, None].astype(int) + np.arange(reach)
+    shares = np.minimum(edges[1:, None], touched + 1) - np.maximum(edges[:-1, None], touched)
+    shares = np.where(touched < cells, shares.clip(0), 0).astype(np.float32)
+    entries = (shares.ravel(), touched.clip(max=cells - 1).ravel(), np.arange(bins + 1) * reach)
+    return scipy.sparse.csr_array(entries, shape=(bins, cells))

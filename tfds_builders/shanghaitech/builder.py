@@ -1,0 +1,31 @@
+"""ShanghaiTech, in both of the folder spellings in circulation."""
+
+from typing import ClassVar
+
+import tensorflow_datasets as tfds
+
+from tfds_builders.annotations import mat
+from tfds_builders.builder import CrowdBuilder
+from tfds_builders.records import Sample
+from tfds_builders.sources import SourceFile, matching, paired
+
+
+class Shanghaitech(CrowdBuilder):
+    BUILDER_CONFIGS: ClassVar = [
+        tfds.core.BuilderConfig(name="part_a", description="Dense crowds from the web"),
+        tfds.core.BuilderConfig(name="part_b", description="Streets of Shanghai"),
+    ]
+    HOMEPAGE = "https://github.com/desenzhou/ShanghaiTechDataset"
+    MANUAL_DOWNLOAD_INSTRUCTIONS = f"Download ShanghaiTech through the links at {HOMEPAGE}."
+    DOWNLOAD_NAMES = "shanghai|^part_[ab]"
+
+    def find_samples(self, files: list[SourceFile]) -> dict[str, list[Sample]]:
+        splits = {}
+        for split in ("train", "test"):
+            folder = f"{self.variant}(?:_final)?/{split}_data"
+            images = matching(files, rf"{folder}/images/([^/]+)\.jpg")
+            labels = matching(files, rf"{folder}/ground[-_]truth/GT_([^/]+)\.mat")
+            splits[split] = [
+                Sample(image.path.name, image, mat.read_points(label)) for _, image, label in paired(images, labels)
+            ]
+        return splits

@@ -1,0 +1,98 @@
+"""The files of a raw data set, whether they are unpacked or still in zip archives."""
+
+import dataclasses
+import functools
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path, PurePosixPath
+
+from tfds_builders.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class SourceFile:
+    path: PurePosixPath  # Inside an archive, the archive's own path comes first.
+    stamp: str  # Changes when the content does.
+    read: Callable[[], bytes]
+    zipped: bool = False
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder is one that operating systems and tools leave behind."""
+    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
+
+
+def walk(root: Path) -> Iterator[Path]:
+    """Every visible file under `root`, in natural order. Links are followed, but not round in circles."""
+
+    def visit(path: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
+        if not path.is_dir():
+            yield path
+        elif path.resolve() not in ancestors:
+            for child in sorted(path.iterdir(), key=lambda child: natural_order(child.name)):
+                if not is_clutter(child.name):
+                    yield from visit(child, (*ancestors, path.resolve()))
+
+    return visit(root, ())
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts IMG_2 before IMG_10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]
+
+
+def list_files(root: Path) -> Iterator[SourceFile]:
+    for path in walk(Path(os.path.abspath(root))):  # noqa: PTH100 - resolve() would rename linked folders
+        if path.suffix.lower() == ".zip":
+            yield from _list_archive(path)
+        elif path.is_file():
+            stat = path.stat()
+            yield SourceFile(PurePosixPath(path.as_posix()), f"{stat.st_size} {stat.st_mtime_ns}", path.read_bytes)
+
+
+def _list_archive(path: Path) -> Iterator[SourceFile]:
+    def read(member: zipfile.ZipInfo) -> bytes:
+        try:
+            return archive.read(member)
+        except (zipfile.BadZipFile, zlib.error) as error:
+            raise InputError(f"{path} is damaged at {member.filename}. Download it again.") from error
+
+    try:
+        archive = zipfile.ZipFile(path)
+    except zipfile.BadZipFile as error:
+        raise InputError(f"{path} is not a complete zip archive. Download it again.") from error
+    for member in archive.infolist():
+        parts = [part for part in re.split(r"[/\\]", member.filename) if part not in ("", ".")]
+        if not member.is_dir() and not any(map(is_clutter, parts)):
+            stamp = f"{member.file_size} {member.CRC}"
+            yield SourceFile(PurePosixPath(path.as_posix(), *parts), stamp, functools.partial(read, member), True)
+
+
+def matching(files: Iterable[SourceFile], pattern: str) -> dict[str, SourceFile]:
+    """The files whose paths end in `pattern`, by its one group. An unpacked file wins over its zipped copy."""
+    found: dict[str, SourceFile] = {}
+    for file in sorted(files, key=lambda file: file.zipped):
+        if match := re.search(f"/{pattern}$", str(file), re.IGNORECASE):
+            first = found.setdefault(match[1], file)
+            if first is not file and first.zipped == file.zipped:
+                raise InputError(f"There are two copies of the data, {first} and {file}. Give the path of one.")
+    return dict(sorted(found.items(), key=lambda item: natural_order(item[0])))
+
+
+def paired(
+    images: dict[str, SourceFile], labels: dict[str, SourceFile]
+) -> Iterator[tuple[str, SourceFile, SourceFile]]:
+    """Each name with its image and its label file. Either one without the other is an error."""
+    for name, file in labels.items():
+        if name not in images:
+            raise InputError(f"{file} has no image. The download may be incomplete.")
+    for name, file in images.items():
+        if name not in labels:
+            raise InputError(f"{file} has no label file. The download may be incomplete.")
+        yield name, file, labels[name]
