@@ -11,7 +11,11 @@ from PIL import Image
 from tfds_builders import images
 from tfds_builders.density import KERNELS, Density, Points, density_map, inside
 from tfds_builders.errors import InputError
+from tfds_builders.placement import place
 from tfds_builders.sources import SourceFile
+
+# The split of images whose labels are hidden. It is not called "test", so that nothing scores it as empty.
+UNLABELLED = "unlabelled"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,11 +47,16 @@ class Sample:
 
     name: str
     image: SourceFile
-    points_xy: Points
+    # None: the labels are not known.
+    points_xy: Points | None
+    labelled_size_wh: tuple[float, float] | None = None
+    # The benchmarks' own loaders put their labels on the pixels as stored.
+    ignore_exif: bool = True
 
     @property
     def fingerprint(self) -> tuple[object, ...]:
-        return self.name, self.image.stamp, zlib.crc32(self.points_xy.tobytes())
+        points = None if self.points_xy is None else zlib.crc32(self.points_xy.tobytes())
+        return self.name, self.image.stamp, points, self.labelled_size_wh, self.ignore_exif
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,23 +72,29 @@ class Entry:
 def make_record(sample: Sample, recipe: Recipe) -> tuple[dict[str, Any], Entry]:
     encoded = sample.image.read()
     with images.open_image(encoded, str(sample.image)) as stored:
-        is_plain = stored.format in ("JPEG", "PNG") and stored.mode in ("RGB", "L")
-        is_plain = is_plain and images.exif_orientation(stored) == 1 and not stored.has_transparency_data
+        orientation = images.exif_orientation(stored)
+        is_plain = stored.format in ("JPEG", "PNG") and stored.mode in ("RGB", "L") and not stored.has_transparency_data
         upright = images.upright_rgb(stored)
+        labelled = np.zeros((0, 2)) if sample.points_xy is None else sample.points_xy
+        points_xy = place(labelled, upright.size, orientation, sample.labelled_size_wh, ignore_exif=sample.ignore_exif)
     image = recipe.resize_rule.apply(upright)
-    if not is_plain or image is not upright:
+    if not is_plain or orientation != 1 or image is not upright:
         encoded = _encode(image, lossless=image.width >= upright.width)
-    # Dividing first keeps a point on the far edge exactly on it.
-    points_xy = sample.points_xy if image is upright else sample.points_xy / upright.size * image.size
+    if image is not upright:
+        points_xy = points_xy / upright.size * image.size  # Dividing first keeps a point on the far edge on it.
+    if sample.points_xy is None:
+        count, density = -1, np.zeros((0, 0), np.float32)
+    else:
+        count, density = len(points_xy), _compressible(density_map(points_xy, image.size, recipe.sigma, recipe.kernel))
     record = {
         "image": encoded,
-        "points": points_xy.astype(np.float32),
-        "density": _compressible(density_map(points_xy, image.size, recipe.sigma, recipe.kernel)),
-        "count": len(points_xy),
+        "points": np.float32(points_xy),
+        "density": density,
+        "count": count,
         "name": sample.name,
     }
     outside = int((~inside(points_xy, image.size)).sum())
-    return record, Entry(sample.name, len(points_xy), outside, len(points_xy) - len(np.unique(points_xy, axis=0)))
+    return record, Entry(sample.name, count, outside, len(points_xy) - len(np.unique(points_xy, axis=0)))
 
 
 def _encode(image: Image.Image, *, lossless: bool) -> bytes:

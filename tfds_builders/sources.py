@@ -47,8 +47,12 @@ def natural_order(name: str) -> list[str | int]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
+def absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path.expanduser()))  # noqa: PTH100 - resolve() would rename linked folders
+
+
 def list_files(root: Path) -> Iterator[SourceFile]:
-    for path in walk(Path(os.path.abspath(root))):  # noqa: PTH100 - resolve() would rename linked folders
+    for path in walk(absolute(root)):
         if path.suffix.lower() == ".zip":
             yield from _list_archive(path)
         elif path.is_file():
@@ -85,14 +89,12 @@ def matching(files: Iterable[SourceFile], pattern: str) -> dict[str, SourceFile]
     return dict(sorted(found.items(), key=lambda item: natural_order(item[0])))
 
 
-def paired(
-    images: dict[str, SourceFile], labels: dict[str, SourceFile]
-) -> Iterator[tuple[str, SourceFile, SourceFile]]:
-    """Each name with its image and its label file. Either one without the other is an error."""
+def paired(images: dict[str, SourceFile], labels: dict[str, SourceFile]) -> Iterator[tuple[SourceFile, SourceFile]]:
+    """Each image with its label file. Either one without the other is an error."""
     for name, file in labels.items():
         if name not in images:
             raise InputError(f"{file} has no image. The download may be incomplete.")
     for name, file in images.items():
         if name not in labels:
             raise InputError(f"{file} has no label file. The download may be incomplete.")
-        yield name, file, labels[name]
+        yield file, labels[name]

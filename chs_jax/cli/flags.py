@@ -1,7 +1,11 @@
 """Every command's flags. Imports nothing heavy, so that `--help` answers at once."""
 
 import argparse
-from collections.abc import Sequence
+import contextlib
+import math
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 _OVERRIDE = "--config."
 
@@ -32,9 +36,14 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
+        return commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+        )
 
     _train_flags(command("train", "prepare the data, train or resume, and score the test split"))
+    _predict_flags(command("predict", "count the people in pictures, videos and folders"))
+    _prepare_flags(command("prepare", "build the TFDS data set, and print what was found in it"))
+    _convert_flags(command("convert", "turn a PyTorch checkpoint of the authors' into a model folder"))
     return parser
 
 
@@ -50,3 +59,66 @@ def _train_flags(parser: argparse.ArgumentParser) -> None:
     hosts.add_argument("--coordinator", metavar="ADDRESS:PORT", help="where host 0 listens")
     hosts.add_argument("--hosts", type=int, metavar="N", help="how many hosts there are")
     hosts.add_argument("--host", type=int, metavar="I", help="which one this is, from 0")
+
+
+def _model_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", metavar="DIR", help="a workdir or a model folder")
+    parser.add_argument(
+        "--precision",
+        choices=["auto", "float32", "bfloat16"],
+        default="auto",
+        help="auto is bfloat16 on a GPU or TPU and float32 on a CPU",
+    )
+
+
+def _predict_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", type=_path, metavar="PATH", help="a picture, a video or a folder of them")
+    _model_flags(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object for each picture or frame")
+    parser.add_argument("--csv", type=_output(".csv", ".txt"), metavar="FILE", help="also write a table")
+    parser.add_argument("--heatmaps", type=_path, metavar="DIR", help="draw heat maps; for a video, a plot as well")
+    parser.add_argument("--regions", type=_path, metavar="FILE", help='count in polygons: {"name": [[x, y], ...]}')
+    parser.add_argument("--points", action="store_true", help="add approximate head positions")
+    parser.add_argument("--interval", type=_seconds, default=0, metavar="SECONDS", help="count one frame this often")
+
+
+def _prepare_flags(parser: argparse.ArgumentParser) -> None:
+    _config_flag(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--samples", type=_path, metavar="DIR", help="draw a few images with their points and density")
+
+
+def _convert_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("checkpoint", type=_path, help="best_model.pth, or a *_ckpt.tar")
+    parser.add_argument(
+        "--stride",
+        type=int,
+        choices=[1, 2, 4, 8, 16],
+        required=True,
+        help="what it was trained with, which the file does not say: 2 for Part A, 4 for Part B and QNRF",
+    )
+    parser.add_argument("--out", type=_path, required=True, metavar="DIR", help="the model folder to write")
+
+
+def _path(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(os.path.expanduser(text))  # noqa: PTH111 - Path's own raises on a name like ~draft.jpg
+
+
+def _output(*suffixes: str) -> Callable[[str], Path]:
+    """Insists on the ending, or `--csv a.jpg b.jpg` would destroy a photo."""
+
+    def parse(text: str) -> Path:
+        if _path(text).suffix.lower() not in suffixes:
+            raise argparse.ArgumentTypeError(f"{text!r} would be overwritten, so its name must end in {suffixes[0]}")
+        return _path(text)
+
+    return parse
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number of seconds, 0 or more, not {text!r}")

@@ -9,5 +9,10 @@ from tfds_builders.records import Recipe
 
 
 def prepared_builders(data: ConfigDict) -> list[CrowdBuilder]:
-    settings = fields_of(Recipe, data)
-    return [datasets.prepare(name, source=data.source, cache=data.cache, **settings) for name in data.datasets]
+    builders = []
+    for name in data.datasets:
+        settings = fields_of(Recipe, data)
+        if name == "custom_crowd":
+            settings |= {"labels": data.labels, "ignore_exif": data.ignore_exif}
+        builders.append(datasets.prepare(name, source=data.source, cache=data.cache, **settings))
+    return builders

@@ -16,6 +16,8 @@ def default_config() -> ConfigDict:
         "datasets": ("shanghaitech/part_a",),
         "source": placeholder(str),
         "cache": placeholder(str),
+        "labels": (),
+        "ignore_exif": False,
         **dataclasses.asdict(Recipe()),
         "crop": 512,
         "min_scale": 0.75,

@@ -33,8 +33,8 @@ def load_config(name_or_path: str, overrides: Mapping[str, str] | None = None) -
             raise InputError(f"There is no config key {key!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
     if missing := [key for key in known if key not in flatten(config)]:
         raise InputError(f"{path} lacks the key {missing[0]!r}. Start get_config() from default_config().")
-    for key, text in (overrides or {}).items():
-        config[key] = _parse(key, text, known[key])
+    changes = {key: _parse(key, text, known[key]) for key, text in (overrides or {}).items()}
+    config.update_from_flattened_dict(changes)
     check(config)
     return config
 

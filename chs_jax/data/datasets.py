@@ -17,7 +17,7 @@ from tfds_builders.builder import CrowdBuilder
 from tfds_builders.errors import InputError
 from tfds_builders.images import open_image, upright_rgb
 
-BUILDERS = ("generated_crowds", "shanghaitech", "ucf_qnrf")
+BUILDERS = ("custom_crowd", "generated_crowds", "jhu_crowd", "nwpu_crowd", "shanghaitech", "ucf_qnrf")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,11 +62,11 @@ def splits(builders: Sequence[CrowdBuilder]) -> dict[str, list[Item]]:
     """
     joined: dict[str, list[Item]] = {"train": [], "validation": [], "test": []}
     for builder in builders:
-        own = {split: _items(builder, split) for split in builder.index}
+        own = {split: items_of(builder, split) for split in builder.index}
         if "validation" not in own and "train" in own:
             own["train"], own["validation"] = hold_out_tenth(own["train"])
         for split, items in own.items():
-            joined[split] += items
+            joined.setdefault(split, []).extend(items)
     return joined
 
 
@@ -77,7 +77,7 @@ def hold_out_tenth(items: list[Item]) -> tuple[list[Item], list[Item]]:
     return [item for item in items if item not in held_out], [item for item in items if item in held_out]
 
 
-def _items(builder: CrowdBuilder, split: str) -> list[Item]:
+def items_of(builder: CrowdBuilder, split: str) -> list[Item]:
     # TFDS's image decoder changes with the packages installed.
     records = builder.as_data_source(split, decoders={"image": tfds.decode.SkipDecoding()})
     return [

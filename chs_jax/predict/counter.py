@@ -33,6 +33,7 @@ class Counter:
 
     def __init__(self, model: Model, *, precision: str = "auto") -> None:
         self.model = model
+        self.heads = HEADS[model.network.heads]
         self._network = model.network.clone(dtype=compute_dtype(precision), axis_name=None)
         self._platform = jax.default_backend()
         # An accelerator gets a second tile in flight, whose transfer hides behind the first one's arithmetic.
@@ -62,7 +63,7 @@ class Counter:
         overhang = [(0, -height % ENCODER_STRIDE), (0, -width % ENCODER_STRIDE), (0, 0)]
         pixels = np.pad(pixels, overhang, mode="symmetric")
         shape = (pixels.shape[0] // stride, pixels.shape[1] // stride)
-        maps = {head: np.zeros(shape, np.float32) for head in HEADS[self._network.heads]}
+        maps = {head: np.zeros(shape, np.float32) for head in self.heads}
         for rows, columns in itertools.product(*(tiles.spans(size, stride) for size in pixels.shape[:2])):
             weights = rows.weights[:, None] * columns.weights / np.float32(self.model.density_scale)
             for head, padded in self._run(pixels[rows.pixels, columns.pixels]).items():

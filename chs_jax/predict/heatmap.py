@@ -1,12 +1,15 @@
 """Draws a density map over its picture."""
 
 import functools
+from collections.abc import Iterable
 
 import numpy as np
 from jaxtyping import Float, UInt8
 from PIL import Image, ImageDraw, ImageFont
 
 from chs_jax.predict.prediction import Prediction
+from chs_jax.predict.regions import Polygon
+from tfds_builders.density import Points
 
 # The colour scale reads in people per square of this many of the picture's pixels.
 SCALE_SQUARE = 100
@@ -15,12 +18,23 @@ _MIN_WIDTH, _MAX_SIDE = 480, 2048
 _FEWEST_PEOPLE_AT_PEAK = 100
 
 
-def draw_heatmap(picture: Image.Image, prediction: Prediction, peak: float | None = None) -> Image.Image:
+def draw_heatmap(
+    picture: Image.Image,
+    prediction: Prediction,
+    peak: float | None = None,
+    outlines: Iterable[Polygon] = (),
+    points_xy: Points | None = None,
+) -> Image.Image:
     """A new image: the density over the picture, above the count and a colour scale that ends at `peak`."""
     scale = min(max(1, _MIN_WIDTH / picture.width), _MAX_SIDE / max(picture.size))
     picture = picture.resize((max(1, round(picture.width * scale)), max(1, round(picture.height * scale))))
     peak = peak or peak_of(prediction)
     overlay = colour_over(picture, _per_square(prediction), peak)
+    draw = ImageDraw.Draw(overlay)
+    for polygon in outlines:
+        draw.line((scale * np.vstack([polygon, polygon[:1]])).ravel().tolist(), "white", width=2)
+    for x, y in () if points_xy is None else scale * points_xy:
+        draw.circle((x, y), 2.5, "white", "black")
     legend = _legend(max(picture.width, _MIN_WIDTH), prediction.count, peak)
     page = Image.new("RGB", (legend.width, overlay.height + legend.height))
     page.paste(overlay, ((page.width - overlay.width) // 2, 0))
@@ -64,7 +78,13 @@ def _legend(width: int, count: float, peak: float) -> Image.Image:
     unit = width / 48
     legend = Image.new("RGB", (width, round(4.6 * unit)), (24, 24, 24))
     draw = ImageDraw.Draw(legend)
-    draw.text((unit, 2.3 * unit), f"{count:,.0f} people", "white", ImageFont.load_default(2.4 * unit), "lm")
+    draw.text(
+        (unit, 2.3 * unit),
+        "1 person" if round(count) == 1 else f"{count:,.0f} people",
+        "white",
+        ImageFont.load_default(2.4 * unit),
+        "lm",
+    )
     left, right, font = round(24 * unit), round(47 * unit), ImageFont.load_default(1.2 * unit)
     bar = Image.fromarray(_palette()[None, :, :3]).resize((right - left, round(1.2 * unit)))
     legend.paste(bar, (left, round(0.9 * unit)))

@@ -5,7 +5,10 @@ import functools
 
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
+from chs_jax.predict.points import place_heads
+from chs_jax.predict.regions import as_polygon, sum_inside
 from tfds_builders.density import rebin
 
 
@@ -35,6 +38,19 @@ class Prediction:
     def head_counts(self) -> dict[str, float]:
         """What each of the network's heads counts by itself."""
         return {head: float(cells.sum(dtype=np.float64)) for head, cells in self.head_cells.items()}
+
+    def count_in(self, polygon_xy: ArrayLike) -> float:
+        """The people inside a polygon whose corners are given in pixels."""
+        return sum_inside(self.cells, as_polygon(polygon_xy) / self._cell_wh)
+
+    @functools.cached_property
+    def points_xy(self) -> Float[np.ndarray, "heads 2"]:
+        """Approximate head positions in pixels, as many as the rounded count."""
+        return place_heads(self.cells, round(self.count)) * self._cell_wh
+
+    @property
+    def _cell_wh(self) -> Float[np.ndarray, "2"]:
+        return np.divide(self.size_hw, self.cells.shape)[::-1]
 
     def __repr__(self) -> str:
         return f"Prediction(count={self.count:.1f}, size_hw={self.size_hw})"

@@ -43,11 +43,13 @@ class Monitor:
             disable=None if hosts.is_leader() else True,
         )
         self._window: dict[str, list[float]] = collections.defaultdict(list)
-        self._window_start = self._run_start = (time.monotonic(), crops_seen)
+        self._window_start = (time.monotonic(), crops_seen)
+        self._run_start: tuple[float, int] | None = None
         self._last_line = -np.inf
 
     def step_done(self, step: int, crops_seen: int, metrics: Mapping[str, float]) -> None:
         total, now = self._schedule.total_crops, time.monotonic()
+        self._run_start = self._run_start or (now, crops_seen)  # The first step's compilation would skew the pace.
         for name, value in metrics.items():
             self._window[name].append(value)
         if step % self._log_every == 0 or crops_seen >= total:
@@ -62,7 +64,9 @@ class Monitor:
         if not self._bar.disable:
             self._bar.set_postfix_str(status, refresh=False)
             self._bar.update(min(crops_seen, total) - self._bar.n)
-        elif now - self._last_line > _SECONDS_BETWEEN_LINES:  # A log file gets lines in place of a bar.
+        elif (
+            crops_seen > self._run_start[1] and now - self._last_line > _SECONDS_BETWEEN_LINES
+        ):  # A log file gets lines in place of a bar.
             seconds_left = max(0, total - crops_seen) * (now - self._run_start[0]) / (crops_seen - self._run_start[1])
             log.info("Step %d, %s, %s left", step, status, tqdm.format_interval(seconds_left))
             self._last_line = now

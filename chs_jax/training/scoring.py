@@ -20,9 +20,14 @@ from chs_jax.weights.workdir import read_item, read_records, selected
 
 log = logging.getLogger(__name__)
 
+# By the split that chose the checkpoint and the split that was scored.
 PROTOCOLS = {
-    "validation": "checkpoint chosen on validation images; test split scored once",
-    "test": "trained on all training images; best of several test scores, which is optimistic",
+    (
+        "validation",
+        "validation",
+    ): "no labelled test split; scored on the images that chose the checkpoint, which is optimistic",
+    ("validation", "test"): "checkpoint chosen on validation images; test split scored once",
+    ("test", "test"): "trained on all training images; best of several test scores, which is optimistic",
 }
 
 
@@ -59,12 +64,13 @@ def finish(run: Run, workdir: epath.Path) -> dict[str, Any]:
     record = hosts.on_leader(lambda: selected(read_records(workdir)))
     model = run.model(hosts.on_each(lambda: read_item(workdir, record, "weights")))
     hosts.on_leader(lambda: write_model(model, workdir / "model"))
-    log.info("Scoring the checkpoint of step %d on %d test images", record.step, len(run.test_items))
+    split, items = ("test", run.test_items) if run.test_items else ("validation", run.selection_items)
+    log.info("Scoring the checkpoint of step %d on %d %s images", record.step, len(items), split)
     results = {
-        **score(model, run.test_items, "test", run.config.precision),
-        "split": "test",
+        **score(model, items, split, run.config.precision),
+        "split": split,
         "selected_on": run.config.select_on,
-        "protocol": PROTOCOLS[run.config.select_on],
+        "protocol": PROTOCOLS[run.config.select_on, split],
         "checkpoint": {"step": record.step, "epoch": record.epoch, "selection_mae": record.score},
         "train_images": len(run.train_items),
     }

@@ -98,12 +98,7 @@ def _digest(splits: list[list[datasets.Item]]) -> str:
 
 def starting_variables(config: ConfigDict, network: CHSNet) -> Variables:
     if config.init_from:
-        return _fine_tuning_start(config, network)
+        return open_model(config.init_from).variables
     pretrained = {} if config.encoder_weights == "random" else imagenet_encoder(network, config.encoder_weights)
     fresh = jax.jit(initial_variables, static_argnums=0)(network, jax.random.key(config.seed))
     return traverse_util.unflatten_dict(traverse_util.flatten_dict(fresh) | traverse_util.flatten_dict(pretrained))
-
-
-def _fine_tuning_start(config: ConfigDict, network: CHSNet) -> Variables:
-    model = open_model(config.init_from)
-    return model.variables

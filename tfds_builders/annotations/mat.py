@@ -1,14 +1,23 @@
 """MATLAB files: ShanghaiTech's `image_info`, and the `annPoints` of UCF-QNRF, UCF-CC-50 and NWPU-Crowd."""
 
+import array
 import io
+import re
 import zlib
 
 import numpy as np
 import scipy.io
 
+from tfds_builders.annotations.base import Annotation
 from tfds_builders.density import Points
 from tfds_builders.errors import InputError
 from tfds_builders.sources import SourceFile
+
+
+def read(file: SourceFile) -> Annotation:
+    names = [file.path.stem, re.sub("^GT_|_ann$", "", file.path.stem, flags=re.IGNORECASE)]
+    coordinates = array.array("d", read_points(file).tobytes())
+    return Annotation(names, str(file), coordinates={"": coordinates}, ignores_exif=True)
 
 
 def read_points(file: SourceFile) -> Points:

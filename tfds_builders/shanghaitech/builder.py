@@ -26,6 +26,6 @@ class Shanghaitech(CrowdBuilder):
             images = matching(files, rf"{folder}/images/([^/]+)\.jpg")
             labels = matching(files, rf"{folder}/ground[-_]truth/GT_([^/]+)\.mat")
             splits[split] = [
-                Sample(image.path.name, image, mat.read_points(label)) for _, image, label in paired(images, labels)
+                Sample(image.path.name, image, mat.read_points(label)) for image, label in paired(images, labels)
             ]
         return splits

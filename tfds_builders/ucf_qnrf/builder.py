@@ -17,6 +17,6 @@ class UcfQnrf(CrowdBuilder):
             images = matching(files, rf"{split}/(img_\d+)\.jpg")
             labels = matching(files, rf"{split}/(img_\d+)_ann\.mat")
             splits[split] = [
-                Sample(image.path.name, image, mat.read_points(label)) for _, image, label in paired(images, labels)
+                Sample(image.path.name, image, mat.read_points(label)) for image, label in paired(images, labels)
             ]
         return splits

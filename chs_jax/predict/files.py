@@ -1,0 +1,128 @@
+"""Counts the people in files and folders, carrying on past those that cannot be read."""
+
+import array
+import dataclasses
+import hashlib
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from chs_jax.predict import video
+from chs_jax.predict.counter import Counter
+from chs_jax.predict.heatmap import draw_heatmap, peak_of
+from chs_jax.predict.prediction import Prediction
+from chs_jax.predict.regions import Polygon
+from tfds_builders.errors import InputError
+from tfds_builders.images import IMAGE_SUFFIXES, read_image
+from tfds_builders.parallel import ordered_map
+from tfds_builders.sources import walk
+
+# HEIC cannot be read. It is listed so that a folder of phone photos reports them, not passes over them.
+MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, ".heic", ".heif", *video.VIDEO_SUFFIXES)
+_HEATMAP, _OVERLAY, _PLOT = _OUTPUT_ENDINGS = (".heatmap.png", ".heatmap.mp4", ".counts.png")
+
+# One picture's or frame's result as JSON, or why there is none.
+Outcome = dict[str, Any] | InputError
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in video.VIDEO_SUFFIXES
+
+
+def find_media(paths: Iterable[Path]) -> list[Path]:
+    """Replaces each folder by the pictures and videos under it, leaving out those that this program drew."""
+    found = []
+    for path in paths:
+        if not path.is_dir():
+            found.append(path)
+            continue
+        media = [file for file in walk(path) if file.suffix.lower() in MEDIA_SUFFIXES]
+        if not (media := [file for file in media if not file.name.endswith(_OUTPUT_ENDINGS)]):
+            raise InputError(f"{path} holds no pictures or videos. Known endings: {' '.join(MEDIA_SUFFIXES)}")
+        found += media
+    return list(dict.fromkeys(found))
+
+
+def drawings_of(path: Path, folder: Path) -> list[Path]:
+    """Where an input's heat map goes, then for a video its plot. A digest of the path keeps equal names apart."""
+    digest = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:10]
+    stem = os.fsencode(path.stem)[:200].decode(errors="ignore")
+    return [folder / f"{stem}-{digest}{ending}" for ending in ((_OVERLAY, _PLOT) if is_video(path) else (_HEATMAP,))]
+
+
+@dataclasses.dataclass(frozen=True)
+class FileCounter:
+    counter: Counter
+    regions: Mapping[str, Polygon] = dataclasses.field(default_factory=dict)
+    points: bool = False
+    heatmaps: Path | None = None
+    interval: float = 0
+
+    def count(self, paths: Iterable[Path]) -> Iterator[Outcome]:
+        """Streams the outcomes in order."""
+        for are_videos, group in itertools.groupby(paths, is_video):
+            if not are_videos:
+                yield from ordered_map(self._count_picture, group, self.counter.threads)
+                continue
+            for path in group:
+                try:
+                    yield from self._count_video(path)
+                except InputError as error:
+                    yield error
+
+    def _count_picture(self, path: Path) -> Outcome:
+        try:
+            picture = read_image(path)
+        except InputError as error:
+            return error
+        prediction = self.counter.predict(picture)
+        result = {"path": str(path), **self._describe(prediction)}
+        if self.heatmaps:
+            (target,) = drawings_of(path, self.heatmaps)
+            self._draw(picture, prediction).save(target, compress_level=1)
+            result["heatmap"] = str(target)
+        return result
+
+    def _count_video(self, path: Path) -> Iterator[Outcome]:
+        def count(frame: video.Frame) -> tuple[video.Frame, Prediction]:
+            return frame, self.counter.predict(frame.picture)
+
+        counted = ordered_map(count, video.read_frames(path, self.interval), self.counter.threads)
+        for frame, prediction in self._drawn(counted, path, self.heatmaps) if self.heatmaps else counted:
+            yield {
+                "path": str(path),
+                "frame": frame.number,
+                "time": round(frame.seconds, 6),
+                **self._describe(prediction),
+            }
+
+    def _drawn(
+        self, counted: Iterable[tuple[video.Frame, Prediction]], path: Path, folder: Path
+    ) -> Iterator[tuple[video.Frame, Prediction]]:
+        overlay, plot = drawings_of(path, folder)
+        seconds, counts, peak = array.array("d"), array.array("d"), 0.0
+        with video.VideoWriter(overlay) as writer:
+            for frame, prediction in counted:
+                peak = max(peak, peak_of(prediction))  # A scale that followed each frame would flicker.
+                writer.write(self._draw(frame.picture, prediction, peak), frame.seconds)
+                seconds.append(frame.seconds)
+                counts.append(prediction.count)
+                yield frame, prediction
+        video.plot_counts(seconds, counts, plot)
+
+    def _draw(self, picture: Image.Image, prediction: Prediction, peak: float | None = None) -> Image.Image:
+        points_xy = prediction.points_xy if self.points else None
+        return draw_heatmap(picture, prediction, peak, self.regions.values(), points_xy)
+
+    def _describe(self, prediction: Prediction) -> dict[str, Any]:
+        height, width = prediction.size_hw
+        result = {"count": prediction.count, "head_counts": prediction.head_counts, "width": width, "height": height}
+        if self.regions:
+            result["regions"] = {name: prediction.count_in(polygon) for name, polygon in self.regions.items()}
+        if self.points:
+            result["points"] = prediction.points_xy.round(1).tolist()
+        return result

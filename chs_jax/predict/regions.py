@@ -1,0 +1,94 @@
+"""Counts inside named polygons. Areas are exact, so regions that tile a picture add up to its total."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from tfds_builders.errors import InputError
+
+MAX_CORNERS = 5000
+Polygon = Float[np.ndarray, "corners 2"]
+
+
+def read_regions(path: str | os.PathLike[str]) -> dict[str, Polygon]:
+    """Reads JSON of the form {"name": [[x, y], ...]}, in pixels of the upright picture."""
+    try:
+        regions = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
+        if not isinstance(regions, dict) or not regions:
+            raise InputError('expected an object such as {"gate": [[0, 0], [200, 0], [200, 150]]}.')
+        polygons = {name: as_polygon(corners, f"region {name!r}") for name, corners in regions.items()}
+        if all(np.abs(polygon).max() <= 1 for polygon in polygons.values()):
+            raise InputError("every corner lies within one pixel. Give pixels, not fractions of the picture.")
+        return polygons
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"{path} cannot be read as JSON: {getattr(error, 'strerror', error)}.") from error
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    unique: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in unique:
+            raise InputError(f"the name {name!r} appears twice. Rename one.")
+        unique[name] = value
+    return unique
+
+
+def as_polygon(corners_xy: ArrayLike, title: str = "The polygon") -> Polygon:
+    try:
+        polygon = np.array(corners_xy, np.float64)
+    except (TypeError, ValueError):
+        polygon = np.zeros(0)
+    if polygon.shape[1:] != (2,) or not 3 <= len(polygon) <= MAX_CORNERS or not (np.abs(polygon) < 1e9).all():
+        raise InputError(f"{title} must be a list of 3 to {MAX_CORNERS} corners, each two numbers: [x, y].")
+    if _crosses_itself(polygon):
+        raise InputError(f"{title} crosses itself. List its corners in order around its edge.")
+    return polygon
+
+
+def _crosses_itself(polygon: Polygon) -> bool:
+    starts = polygon @ [1, 1j]
+    ends = np.roll(starts, -1)
+
+    def straddles(start: Any, end: Any, one: Any, other: Any) -> Any:
+        direction = np.conj(end - start)
+        return (direction * (one - start)).imag * (direction * (other - start)).imag < -1e-6
+
+    return any(
+        (straddles(start, end, starts, ends) & straddles(starts, ends, start, end)).any()
+        for start, end in zip(starts, ends, strict=True)
+    )
+
+
+def sum_inside(cells: Float[np.ndarray, "rows columns"], polygon: Polygon) -> float:
+    """Integrates the cells over a polygon given in cell units.
+
+    By Green's theorem that is the integral, along its edge, of what lies to the left in each row.
+    """
+    rows, columns = cells.shape
+    to_the_left = np.cumsum(cells, axis=1, dtype=np.float64) - cells
+    total = 0.0
+    for start, end in zip(polygon, np.roll(polygon, -1, axis=0), strict=True):
+        cuts = [_grid_crossings(start[0], end[0], columns), _grid_crossings(start[1], end[1], rows), [0, 1]]
+        along = np.unique(np.concatenate(cuts))
+        # Within one cell the integrand is linear, so its value midway is exact.
+        x, y = (start + (end - start) * (along[:-1, None] + along[1:, None]) / 2).T
+        heights = np.diff(along) * (end[1] - start[1]) * ((y >= 0) & (y < rows))
+        x, row = x.clip(0, columns), y.clip(0, rows - 1).astype(int)
+        column = x.clip(0, columns - 1).astype(int)
+        total += heights @ (to_the_left[row, column] + (x - column) * cells[row, column])
+    return abs(float(total))
+
+
+def _grid_crossings(start: float, end: float, size: int) -> Float[np.ndarray, " crossings"]:
+    """How far along the way from `start` to `end` each grid line lies."""
+    if start == end:
+        return np.zeros(0)
+    lines = np.arange(max(np.ceil(min(start, end)), 0), min(np.floor(max(start, end)), size) + 1)
+    return (lines - start) / (end - start)

@@ -1,0 +1,24 @@
+"""LabelMe JSON, one file for each image."""
+
+from typing import Any
+
+from tfds_builders.annotations.base import Annotation
+from tfds_builders.sources import SourceFile
+
+
+def recognises(content: Any) -> bool:
+    return isinstance(content, dict) and "shapes" in content
+
+
+def read(file: SourceFile, content: Any) -> list[Annotation]:
+    # The file's own name comes first, since imagePath goes stale when a pair is renamed.
+    annotation = Annotation([file.path.stem, content.get("imagePath") or ""], str(file))
+    annotation.set_size(content.get("imageWidth"), content.get("imageHeight"))
+    for shape in content["shapes"]:
+        label, points = shape["label"], shape["points"]
+        if shape.get("shape_type") == "points":
+            for x, y in points:
+                annotation.add(label, x, y)
+        else:  # A circle is stored as its centre and a point on its rim.
+            annotation.add_centre(label, points[:1] if shape.get("shape_type") == "circle" else points)
+    return [annotation]

@@ -1,0 +1,5 @@
+"""Registers `jhu_crowd`."""
+
+from tfds_builders.jhu_crowd.builder import JhuCrowd
+
+__all__ = ["JhuCrowd"]

@@ -1,0 +1,24 @@
+"""JHU-Crowd++, version 2."""
+
+from tfds_builders.annotations import text
+from tfds_builders.builder import CrowdBuilder
+from tfds_builders.records import Sample
+from tfds_builders.sources import SourceFile, matching, paired
+
+_FOLDERS = {"train": "train", "validation": "val", "test": "test"}
+
+
+class JhuCrowd(CrowdBuilder):
+    HOMEPAGE = "http://www.crowd-counting.com"
+    MANUAL_DOWNLOAD_INSTRUCTIONS = f"Download JHU-Crowd++ v2.0 from {HOMEPAGE}."
+    DOWNLOAD_NAMES = "jhu"
+
+    def find_samples(self, files: list[SourceFile]) -> dict[str, list[Sample]]:
+        splits = {}
+        for split, folder in _FOLDERS.items():
+            images = matching(files, rf"{folder}/images/(\d+)\.jpg")
+            labels = matching(files, rf"{folder}/gt/(\d+)\.txt")
+            splits[split] = [
+                Sample(image.path.name, image, text.read(label).points()) for image, label in paired(images, labels)
+            ]
+        return splits
