@@ -26,7 +26,7 @@ def place(
     *,
     ignore_exif: bool,
 ) -> Points:
-    """Labels lie on the upright picture or on the pixels as stored. `ignore_exif` says which, where they do not show it."""
+    """Labels lie on the upright picture or on the pixels as stored. `ignore_exif` decides where they fit both."""
     swaps, *mirrors = _ORIENTATIONS[orientation]
     stored_wh = (upright_wh[1], upright_wh[0]) if swaps else upright_wh
     frames = {False: upright_wh, True: stored_wh}

@@ -83,7 +83,7 @@ def make_record(sample: Sample, recipe: Recipe) -> tuple[dict[str, Any], Entry]:
     if image is not upright:
         points_xy = points_xy / upright.size * image.size  # Dividing first keeps a point on the far edge on it.
     if sample.points_xy is None:
-        count, density = -1, np.zeros((0, 0), np.float32)
+        count, density = -1, np.full((1, 1), np.nan, np.float32)
     else:
         count, density = len(points_xy), _compressible(density_map(points_xy, image.size, recipe.sigma, recipe.kernel))
     record = {

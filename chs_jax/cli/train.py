@@ -11,8 +11,8 @@ from chs_jax.training.loop import train
 
 
 def run(flags: argparse.Namespace) -> None:
+    hosts.join(flags.coordinator, flags.hosts, flags.host)  # Before anything else touches JAX.
     config = load_config(flags.config, flags.overrides)
-    hosts.join(flags.coordinator, flags.hosts, flags.host)
     if not hosts.is_leader():
         logging.getLogger("chs_jax").setLevel(logging.WARNING)
     results = train(config, flags.workdir or Path("runs") / Path(flags.config).stem)

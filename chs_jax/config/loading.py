@@ -1,5 +1,6 @@
 """Turns `--config` and `--config.KEY=VALUE` into a checked config."""
 
+import dataclasses
 import difflib
 import runpy
 from collections.abc import Mapping
@@ -11,6 +12,8 @@ from ml_collections import ConfigDict
 
 from chs_jax.config.checks import check
 from chs_jax.config.defaults import default_config
+from chs_jax.model.network import architecture
+from chs_jax.weights.locate import open_model
 from tfds_builders.errors import InputError
 
 _PACKAGE = Path(__file__).parents[1]
@@ -35,12 +38,28 @@ def load_config(name_or_path: str, overrides: Mapping[str, str] | None = None) -
         raise InputError(f"{path} lacks the key {missing[0]!r}. Start get_config() from default_config().")
     changes = {key: _parse(key, text, known[key]) for key, text in (overrides or {}).items()}
     config.update_from_flattened_dict(changes)
+    if config.init_from:
+        inherited = _settings_of_model(config.init_from).items()
+        config.update_from_flattened_dict(
+            {key: value for key, value in inherited if key not in changes and config[key] == known[key]}
+        )
     check(config)
     return config
 
 
 def flatten(config: ConfigDict) -> dict[str, Any]:
     return traverse_util.flatten_dict(config.to_dict(), sep=".")
+
+
+def _settings_of_model(path: str) -> dict[str, Any]:
+    """What a model's weights were trained under. Fine-tuning keeps those that the user has not set."""
+    model = open_model(path)
+    settings = {
+        "model": architecture(model.network),
+        "data": dataclasses.asdict(model.resize_rule),
+        "loss": {"density_scale": model.density_scale},
+    }
+    return traverse_util.flatten_dict(settings, sep=".")
 
 
 def _locate(name_or_path: str) -> Path:

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float, Real
 
 from chs_jax.model.blocks import Mode
 from chs_jax.model.encoder import ENCODER_STRIDE, ENCODERS, VGG
@@ -119,8 +119,14 @@ def variable_shapes(network: CHSNet) -> Variables:
     return jax.eval_shape(lambda: initial_variables(network, jax.random.key(0)))
 
 
-def normalise(pixels: UInt8[jax.typing.ArrayLike, "*shape 3"]) -> Float[Array, "*shape 3"]:
-    """Turns RGB bytes into the network's input."""
+def fits(variables: Variables, network: CHSNet) -> bool:
+    return jax.tree.map(lambda leaf: leaf.shape, variables) == jax.tree.map(
+        lambda leaf: leaf.shape, variable_shapes(network)
+    )
+
+
+def normalise(pixels: Real[jax.typing.ArrayLike, "*shape 3"]) -> Float[Array, "*shape 3"]:
+    """Turns RGB values from 0 to 255 into the network's input."""
     return (jnp.asarray(pixels, jnp.float32) / 255 - jnp.array(IMAGENET_MEAN)) / jnp.array(IMAGENET_STD)
 
 

@@ -13,7 +13,7 @@ from chs_jax.config.checks import fields_of
 from chs_jax.config.datasets import prepared_builders
 from chs_jax.data import datasets
 from chs_jax.data.augment import Augmentation
-from chs_jax.model.network import CHSNet, Variables, compute_dtype, initial_variables
+from chs_jax.model.network import CHSNet, Variables, architecture, compute_dtype, fits, initial_variables
 from chs_jax.training import hosts
 from chs_jax.training.schedule import Schedule, fit_batch
 from chs_jax.training.step import Method
@@ -98,7 +98,16 @@ def _digest(splits: list[list[datasets.Item]]) -> str:
 
 def starting_variables(config: ConfigDict, network: CHSNet) -> Variables:
     if config.init_from:
-        return open_model(config.init_from).variables
+        return _fine_tuning_start(config.init_from, network)
     pretrained = {} if config.encoder_weights == "random" else imagenet_encoder(network, config.encoder_weights)
     fresh = jax.jit(initial_variables, static_argnums=0)(network, jax.random.key(config.seed))
     return traverse_util.unflatten_dict(traverse_util.flatten_dict(fresh) | traverse_util.flatten_dict(pretrained))
+
+
+def _fine_tuning_start(path: str, network: CHSNet) -> Variables:
+    model = open_model(path)
+    if not fits(model.variables, network):
+        theirs, ours = architecture(model.network), architecture(network)
+        differences = ", ".join(f"model.{key}={theirs[key]}" for key in ours if theirs[key] != ours[key])
+        raise InputError(f"init_from={path} does not fit this config's network. That model has {differences}.")
+    return model.variables

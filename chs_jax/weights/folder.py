@@ -5,14 +5,13 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 import safetensors
 import safetensors.numpy
 from etils import epath
 from flax import traverse_util
 
-from chs_jax.model.network import CHSNet, Variables, architecture, variable_shapes
+from chs_jax.model.network import CHSNet, Variables, architecture, fits
 from tfds_builders.errors import InputError
 from tfds_builders.images import ResizeRule
 
@@ -56,7 +55,7 @@ class Model:
             raise
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"{origin}: the model's description is damaged ({error!r}). Copy it again.") from error
-        if jax.tree.map(np.shape, variables) != jax.tree.map(np.shape, variable_shapes(network)):
+        if not fits(variables, network):
             raise InputError(f"{origin}: the weights do not fit the architecture that is described. Copy it again.")
         return model
 

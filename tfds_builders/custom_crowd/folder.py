@@ -85,7 +85,7 @@ def _counted_labels(annotations: list[Annotation], chosen: Sequence[str]) -> set
     if not chosen:
         raise InputError(
             f"There are several labels: {listing}. Say which of them are people, as in "
-            f"--config.data.labels={max(examples)}, or count them all with --config.data.labels='*' (in Python: labels=)."
+            f"--config.data.labels={max(examples)}, or count all with --config.data.labels='*' (in Python: labels=)."
         )
     for name in chosen:
         if name.casefold() not in plain.values():

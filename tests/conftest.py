@@ -1,0 +1,68 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+# Before JAX is imported. The variables reach the processes that tests start, too.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    os.environ["CHS_TEST_SCRATCH"] = tempfile.mkdtemp(prefix="chs-tests-")
+SCRATCH = Path(os.environ["CHS_TEST_SCRATCH"])
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+os.environ["TFDS_DATA_DIR"] = str(SCRATCH / "tfds")
+os.environ["JAX_COMPILATION_CACHE_DIR"] = str(SCRATCH / "compiled")
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+
+import filelock  # noqa: E402
+import hypothesis  # noqa: E402
+import pytest  # noqa: E402
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        shutil.rmtree(SCRATCH, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def demo_run():
+    """The workdir of a finished demo, trained once for all workers. Copy it before changing it."""
+    from chs_jax.cli import main
+
+    workdir = SCRATCH / "demo"
+    with filelock.FileLock(SCRATCH / "demo.lock"):
+        if not (workdir / "results.json").exists():
+            assert main(["--config=demo", f"--workdir={workdir}"]) == 0
+    return workdir
+
+
+@pytest.fixture(scope="session")
+def counter(demo_run):
+    import chs_jax
+
+    return chs_jax.load(demo_run / "model", precision="float32")
+
+
+@pytest.fixture
+def chs(capsys):
+    """Runs the command in this process, and returns its status, standard output and standard error."""
+    from chs_jax.cli import main
+    from tests.helpers import Outcome
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as exit_:
+            status = exit_.code
+        return Outcome(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "CHS_DATA_DIR" not in os.environ:
+        pytest.skip("set CHS_DATA_DIR to a folder that holds ShanghaiTech/ and samples/")
+    return Path(os.environ["CHS_DATA_DIR"])

@@ -1,0 +1,84 @@
+import json
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from tfds_builders.generated_crowds.scenes import draw_scene, scatter_heads
+from tfds_builders.sources import SourceFile
+
+ROOT = Path(__file__).parents[1]
+EXPECTED = np.load(ROOT / "tests" / "reference" / "expected.npz")
+# The oracle's names for the heads.
+ORACLE_HEADS = {"conv": "conv", "transformer": "tran"}
+
+TINY_NETWORK = {
+    "encoder": "vgg16_bn",
+    "stride": 4,
+    "encoder_widths": (4, 4, 8, 8, 8),
+    "encoder_depths": (1, 1, 1, 1, 1),
+    "head_depth": 1,
+    "feedforward_width": 8,
+    "regressor_widths": (8,),
+}
+# Turns the demo into a run of a few seconds.
+TINY_RUN = {
+    **{f"model.{key}": str(value) for key, value in TINY_NETWORK.items()},
+    "data.datasets": "generated_crowds/tiny",
+    "data.crop": "32",
+    "batch_size": "4",
+    "epochs": "8",
+    "eval_every_epochs": "2",
+}
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def lines(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+def tiny_flags(workdir, **changes):
+    overrides = TINY_RUN | {key.replace("__", "."): value for key, value in changes.items()}
+    return ["--config=demo", f"--workdir={workdir}", *(f"--config.{key}={value}" for key, value in overrides.items())]
+
+
+def relative_error(actual, expected):
+    return np.linalg.norm(np.asarray(actual, np.float64) - expected) / np.linalg.norm(expected)
+
+
+def crowd(heads=40, size_wh=(256, 192), seed=99):
+    """A generated scene that no model here was trained on, and its heads."""
+    rng = np.random.default_rng(seed)
+    points_xy = scatter_heads(rng, size_wh, heads)
+    return draw_scene(rng, size_wh, points_xy), points_xy
+
+
+def save_image(path, size_wh=(64, 48), orientation=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    exif = Image.Exif()
+    if orientation:
+        exif[0x0112] = orientation
+    crowd(3, size_wh)[0].save(path, exif=exif)
+    return path
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(as_bytes(content))
+    return path
+
+
+def as_bytes(content):
+    if isinstance(content, dict | list):
+        content = json.dumps(content)
+    return content.encode() if isinstance(content, str) else content
+
+
+def source_file(name, content):
+    return SourceFile(PurePosixPath(name), "", lambda: as_bytes(content))

@@ -1,0 +1,114 @@
+"""Against the outputs of the authors' PyTorch model, at the tolerances in tests/reference/README.md."""
+
+import flax.jax_utils
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import traverse_util
+
+from chs_jax import cross_head_loss
+from chs_jax.data.pipeline import Batch
+from chs_jax.model.network import IMAGENET_MEAN, IMAGENET_STD
+from chs_jax.training import step
+from chs_jax.training.schedule import Schedule
+from chs_jax.weights.authors import authors_network, authors_table, authors_variables
+from tests.helpers import EXPECTED, ORACLE_HEADS, relative_error
+from tests.reference import seeded
+
+TRAINING_NETWORK = authors_network(4).clone(dropout=0.0)
+TARGETS = {row.source: row.target for row in authors_table(TRAINING_NETWORK)}
+
+
+@pytest.fixture(scope="module")
+def variables():
+    return authors_variables(authors_network(2), seeded.state_dict())
+
+
+def assert_maps_match(maps, prefix, tolerance):
+    for head, oracle_head in ORACLE_HEADS.items():
+        assert maps[head].dtype == jnp.float32
+        assert relative_error(maps[head], EXPECTED[f"{prefix}/{oracle_head}"]) < tolerance
+
+
+def test_parameter_count(variables):
+    assert sum(leaf.size for leaf in jax.tree.leaves(variables["params"])) == 39_875_394
+
+
+def test_encoder(variables):
+    _, captured = authors_network(16).apply(
+        variables, seeded.images(1, 64, 96), capture_intermediates=lambda module, _: module.name == "encoder"
+    )
+    (features,) = captured["intermediates"]["encoder"]["__call__"]
+    assert relative_error(features, EXPECTED["eval/encoder/64x96"]) < 1e-4
+
+
+@pytest.mark.parametrize("stride", [2, 4, 8])
+@pytest.mark.parametrize(("height", "width"), [(64, 96), (107, 150)])
+def test_maps(variables, stride, height, width):
+    maps = jax.jit(authors_network(stride).apply)(variables, seeded.images(1, height, width))
+    assert_maps_match(maps, f"eval/stride{stride}/{height}x{width}", 1e-4)
+
+
+def test_maps_in_bfloat16(variables):
+    maps = jax.jit(authors_network(2).clone(dtype=jnp.bfloat16).apply)(variables, seeded.images(1, 107, 150))
+    assert_maps_match(maps, "eval/stride2/107x150", 5e-2)
+
+
+def test_maps_with_padding(variables):
+    padded = np.pad(seeded.images(1, 107, 150), [(0, 0), (0, 21), (0, 42), (0, 0)], constant_values=3)
+    maps = jax.jit(authors_network(2).apply)(variables, padded, valid_hw=jnp.array([107, 150]))
+    assert_maps_match({head: density[:, :48, :72] for head, density in maps.items()}, "eval/stride2/107x150", 1e-4)
+    assert not any(density[:, 48:].any() or density[:, :, 72:].any() for density in maps.values())
+
+
+@pytest.mark.parametrize("case", range(len(EXPECTED["loss/cases"])))
+def test_loss_and_its_gradients(case):
+    ratio, blend, progress = EXPECTED["loss/cases"][case].tolist()
+
+    def loss(conv, transformer, progress):
+        target = EXPECTED["loss/target"]
+        return cross_head_loss(conv, transformer, target, progress=progress, max_noise_ratio=ratio, max_blend=blend)
+
+    value, gradients = jax.jit(jax.value_and_grad(loss, (0, 1)))(EXPECTED["loss/conv"], EXPECTED["loss/tran"], progress)
+    assert relative_error(value, EXPECTED["loss/value"][case]) < 1e-5
+    assert relative_error(gradients[0], EXPECTED["loss/grad_conv"][case]) < 1e-5
+    assert relative_error(gradients[1], EXPECTED["loss/grad_tran"][case]) < 1e-5
+
+
+def test_maps_in_training_mode(variables):
+    forward = jax.jit(lambda *inputs: TRAINING_NETWORK.apply(*inputs, train=True, mutable=["batch_stats"]))
+    assert_maps_match(forward(variables, seeded.images(2, 96, 96))[0], "train", 1e-4)
+
+
+def test_three_steps_of_the_real_train_step(variables):
+    # The second of two very long epochs, at a constant rate, is the oracle's progress of 0.5.
+    method = step.Method(TRAINING_NETWORK, Schedule(images=100, epochs=2, final_rate_ratio=1))
+    state = method.initial_state(variables).replace(crops_seen=jnp.int32(100))
+    state = flax.jax_utils.replicate(state, jax.local_devices()[:1])
+    pixels = 255 * (seeded.images(2, 96, 96) * np.float32(IMAGENET_STD) + np.float32(IMAGENET_MEAN))
+    batch = Batch(pixels[None], seeded.density(2, 96, 96).reshape(1, 2, 24, 4, 24, 4).sum((3, 5)) / 100)
+
+    for number, tolerance in enumerate([1e-4, 2e-3, 2e-2]):
+        state, metrics = step.parallel_step(method)(state, batch)
+        assert relative_error(metrics["loss"], EXPECTED["train/losses"][number]) < tolerance
+        if number == 0:
+            assert_first_step(flax.jax_utils.unreplicate(jax.device_get(state)), variables)
+
+
+def assert_first_step(state, before):
+    # Adam's first moment is now a tenth of the gradient with its L2 term.
+    moments = traverse_util.flatten_dict({"params": optax.tree.get(state.optimizer_state, "mu")}, sep="/")
+    before, after = (traverse_util.flatten_dict(tree, sep="/") for tree in (before, state.variables))
+    for name, norm in zip(EXPECTED["train/grad_names"], EXPECTED["train/grad_norms"], strict=True):
+        if norm > 1e-3:
+            gradient = 10 * moments[TARGETS[name]] - 1e-5 * before[TARGETS[name]]
+            assert relative_error(np.linalg.norm(gradient), norm) < 1e-2, name
+    for layer, cells in [("encoder.0.body.1", 2 * 96 * 96), ("conv_decoder.3.body.1", 2 * 6 * 6)]:
+        mean, variance = f"{layer}.running_mean", f"{layer}.running_var"
+        assert relative_error(after[TARGETS[mean]], EXPECTED[f"train/after_one_step/{mean}"]) < 1e-4
+        # PyTorch takes in the unbiased variance, and Flax the biased one.
+        kept = 0.9 * before[TARGETS[variance]]
+        unbiased = kept + (after[TARGETS[variance]] - kept) * cells / (cells - 1)
+        assert relative_error(unbiased, EXPECTED[f"train/after_one_step/{variance}"]) < 1e-4

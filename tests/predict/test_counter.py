@@ -1,0 +1,98 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from chs_jax import Counter
+from chs_jax.model.network import normalise
+from chs_jax.predict import counter as counter_module
+from chs_jax.predict import tiles
+from tests.helpers import crowd, relative_error
+from tfds_builders.generated_crowds.scenes import draw_scene
+from tfds_builders.images import ResizeRule
+
+
+@pytest.fixture(scope="module")
+def unresized(counter):
+    return Counter(dataclasses.replace(counter.model, resize_rule=ResizeRule(1, 10_000)), precision="float32")
+
+
+def test_a_path_an_image_and_an_array_count_alike(counter, tmp_path):
+    picture, _ = crowd(60)
+    picture.save(tmp_path / "a.png")
+    counts = {counter.predict(source).count for source in (tmp_path / "a.png", picture, np.asarray(picture))}
+    (count,) = counts
+    assert count == pytest.approx(60, rel=0.2)
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 250), st.integers(1, 120))
+def test_density_covers_the_picture_and_sums_to_the_count(unresized, width, height):
+    prediction = unresized.predict(crowd(80)[0].crop((0, 0, width, height)))
+    assert prediction.density.shape == (height, width)
+    assert prediction.density.min() >= 0
+    assert prediction.density.sum() == pytest.approx(prediction.count, rel=1e-4)
+    assert np.mean(list(prediction.head_counts.values())) == pytest.approx(prediction.count, rel=1e-5)
+
+
+@pytest.mark.parametrize("size_wh", [(1, 1), (1, 3000), (50, 40)])
+def test_tiny_and_thin_pictures_keep_their_own_size(counter, size_wh):
+    assert counter.predict(Image.new("RGB", size_wh, "grey")).density.shape == size_wh[::-1]
+
+
+def test_a_bucket_gives_the_unpadded_result(counter):
+    pixels, model = np.asarray(crowd(size_wh=(208, 144))[0]), counter.model
+    exact = jax.jit(model.network.apply)(model.variables, normalise(pixels)[None])
+    for head, cells in counter.predict(pixels).head_cells.items():
+        assert relative_error(cells, exact[head][0] / model.density_scale) < 1e-5
+
+
+def test_many_sizes_share_one_compilation(counter):
+    counter.predict(crowd()[0])
+    compiled = counter_module._forward._cache_size()
+    for width, height in [(130, 140), (255, 201), (177, 256)]:
+        counter.predict(crowd(size_wh=(width, height))[0])
+    assert counter_module._forward._cache_size() == compiled
+
+
+def test_people_in_the_last_rows_and_columns_count(counter):
+    along = np.arange(20, 170, 18)
+    points_xy = np.array([*((x, 181) for x in along), *((247, y) for y in along)])
+    full, empty = (draw_scene(np.random.default_rng(0), (255, 191), points) for points in (points_xy, points_xy[:0]))
+    assert counter.predict(full).count - counter.predict(empty).count == pytest.approx(len(points_xy), rel=0.35)
+
+
+@given(st.integers(1, 2000), st.sampled_from([1, 2, 8, 16]))
+def test_tiles_cover_every_cell_with_a_total_weight_of_one(sixteenths, stride):
+    spans, total = tiles.spans(16 * sixteenths, stride), np.zeros(16 * sixteenths // stride)
+    for span in spans:
+        total[span.cells] += span.weights
+        assert span.pixels.stop - span.pixels.start <= tiles.MAX_TILE
+        assert span.pixels.start % 16 == 0
+    np.testing.assert_allclose(total, 1, atol=1e-6)
+
+
+def test_tiles_leave_no_seams(unresized, monkeypatch):
+    picture, _ = crowd(1500, (2400, 256))
+    tiled = unresized.predict(picture)
+    monkeypatch.setattr(tiles.spans, "__defaults__", (4096,))
+    whole = unresized.predict(picture)
+    assert not np.array_equal(tiled.cells, whole.cells)
+    assert tiled.count == pytest.approx(whole.count, rel=0.03)
+    # A seam would be a step between two columns that is far larger than the differences' usual roughness.
+    steps = np.abs(np.diff(tiled.cells - whole.cells, axis=1)).mean(axis=0)
+    assert steps.max() < 5 * steps.mean()
+
+
+def test_many_pictures_stream_in_order_over_all_devices(counter):
+    fresh, read = Counter(counter.model, precision="float32"), []
+    pictures = [crowd(heads)[0] for heads in range(5, 125, 5)]
+    stream = fresh.predict_many(read.append(picture) or picture for picture in pictures)
+    first = next(stream)
+    assert len(read) < len(pictures)
+    assert [first.count, *(rest.count for rest in stream)] == [counter.predict(picture).count for picture in pictures]
+    assert fresh._variables_on.cache_info().currsize >= min(2, jax.local_device_count())

@@ -1,0 +1,224 @@
+import errno
+import json
+import logging
+import os
+import shutil
+import signal
+import struct
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+import pytest
+from etils import epath
+from tensorboardX.proto.event_pb2 import Event
+
+from chs_jax.cli import main
+from chs_jax.data import datasets
+from chs_jax.training import loop, workdir
+from chs_jax.training.monitor import Monitor
+from chs_jax.weights.folder import write_model
+from chs_jax.weights.locate import open_model
+from chs_jax.weights.workdir import read_records
+from tests.helpers import crowd, tiny_flags, write
+
+SAVE_ALWAYS = {"checkpoint_minutes": 1e-9}
+
+
+def records(folder):
+    return read_records(epath.Path(folder))
+
+
+def results(folder):
+    return json.loads((folder / "results.json").read_text())
+
+
+def logged(folder):
+    """Each TensorBoard tag's values."""
+    tags = {}
+    for path in folder.glob("tensorboard/*"):
+        data, start = path.read_bytes(), 0
+        while start < len(data):
+            (length,) = struct.unpack_from("<Q", data, start)
+            for value in Event.FromString(data[start + 12 : start + 12 + length]).summary.value:
+                tags.setdefault(value.tag, []).append(value.simple_value)
+            start += length + 16
+    return tags
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    assert main(tiny_flags(folder)) == 0
+    return folder
+
+
+@pytest.fixture
+def at_step(monkeypatch):
+    """Arranges for something to happen, once, when a step has been taken."""
+
+    def arrange(wanted, action):
+        step_done, pending = Monitor.step_done, [action]
+
+        def watched(self, step, *rest):
+            if step == wanted and pending:
+                pending.pop()()
+            step_done(self, step, *rest)
+
+        monkeypatch.setattr(Monitor, "step_done", watched)
+
+    return arrange
+
+
+def assert_same_end(folder, unbroken):
+    assert records(folder)[-1].checksums == records(unbroken)[-1].checksums
+    assert results(folder) == results(unbroken)
+
+
+def test_the_demo_halves_the_error_of_guessing_the_mean(demo_run):
+    index = datasets.prepare("generated_crowds", min_side=128, sigma=4).index
+    guess = np.mean([entry.heads for entry in index["train"]])
+    assert results(demo_run)["mae"] < np.mean([abs(entry.heads - guess) for entry in index["test"]]) / 2
+    assert results(demo_run)["images"] == 30
+
+
+def test_a_run_leaves_its_config_logs_and_best_checkpoint(demo_run):
+    saved = json.loads((demo_run / "config.json").read_text())
+    assert (saved["config"]["data"]["crop"], saved["resolved"]["batch_size"]) == (96, 8)
+    tags = logged(demo_run)
+    assert tags.keys() >= {"train/loss", "train/learning_rate", "density/labels_conv_transformer"}
+    assert not [tag for tag in tags if tag.startswith("test")]
+    assert results(demo_run)["checkpoint"]["selection_mae"] == pytest.approx(min(tags["validation/mae"]))
+    assert (results(demo_run)["selected_on"], results(demo_run)["train_images"]) == ("validation", 108)
+    assert 2 <= len(records(demo_run)) <= 3
+    assert records(demo_run)[-1].epoch == saved["config"]["epochs"]
+
+
+def test_the_authors_protocol(chs, tmp_path):
+    (printed,) = chs(*tiny_flags(tmp_path, select_on="test")).lines
+    assert (printed["selected_on"], printed["train_images"]) == ("test", 10)
+    assert printed["mae"] == pytest.approx(min(logged(tmp_path)["test/mae"]))
+
+
+@pytest.mark.parametrize("head", ["conv", "transformer"])
+def test_one_head_alone_compiles_its_step_once(chs, tmp_path, caplog, head):
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        (printed,) = chs(*tiny_flags(tmp_path, model__heads=head)).lines
+    assert list(printed["heads"]) == [head]
+    compiled = [record.getMessage() for record in caplog.records if record.getMessage().startswith("Compiling")]
+    assert sum("uint8" in message and ",32,32,3]" in message for message in compiled) == 1
+
+
+def test_a_finished_run_only_repeats_its_results(chs, unbroken):
+    outcome = chs(*tiny_flags(unbroken))
+    assert outcome.lines == [results(unbroken)]
+    assert "Scoring" not in outcome.err
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_and_the_resumed_run_ends_bit_for_bit_the_same(chs, tmp_path, unbroken, at_step, number):
+    at_step(5, lambda: os.kill(os.getpid(), number))
+    stopped = chs(*tiny_flags(tmp_path))
+    assert (stopped.status, stopped.out) == (130, "")
+    assert 5 <= records(tmp_path)[-1].step <= 7
+    assert "Resuming" in chs(*tiny_flags(tmp_path)).err
+    assert_same_end(tmp_path, unbroken)
+
+
+def flip_a_bit(checkpoint):
+    path = max(
+        (path for path in checkpoint.glob("training/**/*") if path.is_file()),
+        key=lambda path: ("d" in path.parts, path.stat().st_size),
+    )
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 4
+    path.write_bytes(data)
+
+
+def empty_every_file(checkpoint):
+    for path in checkpoint.rglob("*"):
+        if path.is_file():
+            path.write_bytes(b"")
+
+
+@pytest.mark.parametrize("damage", [flip_a_bit, empty_every_file, lambda path: shutil.rmtree(path / "weights")])
+def test_a_damaged_latest_checkpoint_loses_only_the_work_since_the_one_before(chs, tmp_path, unbroken, at_step, damage):
+    at_step(10, lambda: os.kill(os.getpid(), signal.SIGTERM))
+    chs(*tiny_flags(tmp_path, **SAVE_ALWAYS))
+    *_, earlier, latest = records(tmp_path)
+    damage(tmp_path / "checkpoints" / str(latest.step))
+    assert f"at step {earlier.step}" in chs(*tiny_flags(tmp_path)).err
+    assert_same_end(tmp_path, unbroken)
+
+
+def test_a_full_disk_stops_the_run_and_spares_its_checkpoints(chs, tmp_path, unbroken, at_step, monkeypatch):
+    def no_space(*arguments, **keywords):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as disk:
+        at_step(10, lambda: disk.setattr(ocp.JsonCheckpointHandler, "async_save", no_space))
+        outcome = chs(*tiny_flags(tmp_path, **SAVE_ALWAYS))
+    assert outcome.status == 1
+    assert "No space left on device" in outcome.err
+    assert records(tmp_path)[-1].step >= 5
+    chs(*tiny_flags(tmp_path))
+    assert_same_end(tmp_path, unbroken)
+
+
+def test_a_loss_that_is_not_finite_replaces_no_checkpoint(chs, tmp_path, monkeypatch):
+    batches = loop.Trainer._batches
+
+    def poisoned(self):
+        for step, batch in enumerate(batches(self), start=1):
+            yield batch._replace(people=batch.people * np.float32("nan")) if step == 8 else batch
+
+    monkeypatch.setattr(loop.Trainer, "_batches", poisoned)
+    assert "The loss is nan at step 8" in chs(*tiny_flags(tmp_path, **SAVE_ALWAYS)).err
+    assert 5 <= records(tmp_path)[-1].step < 8
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(open_model(tmp_path).variables))
+
+
+def test_a_collapsed_head_stops_the_run(chs, tmp_path, unbroken):
+    model = open_model(unbroken)
+    model.variables["params"]["conv_regressor"]["output"]["bias"] = np.float32([-1000])
+    write_model(model, tmp_path / "dead")
+    outcome = chs(*tiny_flags(tmp_path / "run", init_from=tmp_path / "dead", epochs=40))
+    assert outcome.status == 1
+    assert "The conv head has collapsed" in outcome.err
+
+
+def test_resuming_with_another_meaning_is_refused_by_key(chs, unbroken):
+    outcome = chs(*tiny_flags(unbroken, seed=1, loss__max_blend=0.5, log_every_steps=3))
+    assert outcome.status == 1
+    assert "loss.max_blend was 1.0, is 0.5; seed was 0, is 1." in outcome.err
+
+
+def test_a_second_trainer_is_refused(chs, tmp_path):
+    with workdir.claim(epath.Path(tmp_path)):
+        assert "Another trainer is running" in chs(*tiny_flags(tmp_path)).err
+
+
+def test_a_lease_refuses_a_live_trainer_and_outlasts_a_dead_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(workdir, "LEASE_SECONDS", 0.3)
+    write(tmp_path / ".lease", "left by a dead trainer")
+    with workdir.lease(epath.Path(tmp_path)), pytest.raises(ValueError, match="Another trainer"):
+        workdir.lease(epath.Path(tmp_path)).__enter__()
+    assert not (tmp_path / ".lease").exists()
+
+
+def test_fine_tuning_on_a_handful_of_images_some_smaller_than_the_crop(chs, tmp_path, demo_run):
+    for number, size_wh in enumerate([(256, 192), (256, 192), (130, 130), (140, 128), (256, 192)]):
+        picture, points_xy = crowd(20, size_wh, seed=number)
+        write(tmp_path / "mine" / f"{number}.txt", "\n".join(f"{x:.1f} {y:.1f}" for x, y in points_xy))
+        picture.save(tmp_path / "mine" / f"{number}.png")
+    flags = ["--config=custom", f"--workdir={tmp_path / 'run'}", f"--config.data.source={tmp_path / 'mine'}"]
+    flags += [f"--config.init_from={demo_run}", "--config.data.crop=160", "--config.epochs=4", "--config.data.sigma=4"]
+    (printed,) = chs(*flags).lines
+    assert printed["mae"] < 10
+    assert open_model(tmp_path / "run").network == open_model(demo_run).network
+    write(tmp_path / "mine" / "0.txt", "5 5")
+    assert "labels in data.source have changed" in chs(*flags).err
+
+
+def test_fine_tuning_into_another_architecture_is_refused(chs, tmp_path, demo_run):
+    assert "That model has model.encoder_widths=" in chs(*tiny_flags(tmp_path, init_from=demo_run)).err

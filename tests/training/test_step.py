@@ -1,0 +1,69 @@
+import flax.jax_utils
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax.flatten_util import ravel_pytree
+
+from chs_jax import CHSNet, InputError
+from chs_jax.data.pipeline import Batch
+from chs_jax.model.network import initial_variables
+from chs_jax.training.schedule import Schedule, fit_batch
+from chs_jax.training.step import Method, parallel_step
+from tests.helpers import TINY_NETWORK, relative_error
+
+RNG = np.random.default_rng(0)
+PIXELS, PEOPLE = RNG.integers(255, size=(4, 32, 32, 3), dtype=np.uint8), RNG.random((4, 8, 8), np.float32) / 100
+
+
+def inputs(method, devices):
+    variables = jax.jit(initial_variables, static_argnums=0)(method.network, jax.random.key(0))
+    state = method.initial_state(variables).replace(crops_seen=jnp.int32(20))
+    batch = Batch(PIXELS.reshape(devices, -1, 32, 32, 3), PEOPLE.reshape(devices, -1, 8, 8))
+    return flax.jax_utils.replicate(state, jax.local_devices()[:devices]), batch
+
+
+@pytest.mark.skipif(jax.local_device_count() < 2, reason="needs two devices")
+def test_two_devices_give_the_same_update_as_one():
+    method = Method(CHSNet(**TINY_NETWORK, dropout=0.0), Schedule(4, 10))
+    (one, one_metrics), (two, two_metrics) = (
+        jax.tree.map(lambda leaf: np.asarray(leaf)[-1], parallel_step(method)(*inputs(method, devices)))
+        for devices in (1, 2)
+    )
+    assert one.crops_seen == two.crops_seen == 24
+    assert two_metrics == pytest.approx(one_metrics, rel=1e-5)
+    # Adam's first step hides the gradient's scale, which its first moment keeps.
+    for part in (lambda state: optax.tree.get(state.optimizer_state, "mu"), lambda state: state.variables):
+        assert relative_error(ravel_pytree(part(two))[0], ravel_pytree(part(one))[0]) < 1e-4
+
+
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+def test_the_step_lowers_for_accelerators_in_bfloat16(platform):
+    method = Method(CHSNet(**TINY_NETWORK, dtype=jnp.bfloat16), Schedule(4, 10))
+    arguments = inputs(method, min(2, jax.local_device_count()))
+    program = jax.export.export(jax.jit(parallel_step(method)), platforms=[platform])(*arguments).mlir_module()
+    assert "all_reduce" in program
+    assert "top_k" in program or "topk" in program
+    assert all("bf16" in line for line in program.splitlines() if "stablehlo.convolution" in line)
+
+
+def test_schedules_follow_epochs():
+    schedule = Schedule(images=300, epochs=1000)
+    crops = jnp.array([0, 299, 150_000, 300_000])
+    assert schedule.progress(crops).tolist() == pytest.approx([0, 0, 0.5, 1])
+    assert schedule.rate(crops).tolist() == pytest.approx([4e-5, 4e-5, 2.2e-5, 4e-6])
+    authors = Schedule(images=1, epochs=1000, cosine_epochs=200)
+    assert authors.rate(jnp.array([200, 400, 600])).tolist() == pytest.approx([4e-6, 4e-5, 4e-6])
+
+
+@pytest.mark.parametrize(
+    ("requested", "devices", "fitted"), [(None, 1, (8, 1)), (None, 32, (32, 2)), (None, 3, (9, 1.0607)), (4, 4, (4, 1))]
+)
+def test_the_batch_fits_the_devices(requested, devices, fitted):
+    assert fit_batch(requested, devices) == pytest.approx(fitted, abs=1e-4)
+
+
+def test_a_batch_that_does_not_divide_is_refused():
+    with pytest.raises(InputError, match="Use 8, 12, 16,"):
+        fit_batch(10, 4)
