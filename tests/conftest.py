@@ -9,7 +9,7 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
 SCRATCH = Path(os.environ["CHS_TEST_SCRATCH"])
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 os.environ["TFDS_DATA_DIR"] = str(SCRATCH / "tfds")
-os.environ["JAX_COMPILATION_CACHE_DIR"] = str(SCRATCH / "compiled")
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(SCRATCH / "compiled"))
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 
 import filelock  # noqa: E402

@@ -1,4 +1,4 @@
-"""Every setting and its default. docs/training.md says what each one means."""
+"""Every setting and its default. docs/config.md says what each one means."""
 
 import dataclasses
 

@@ -3,6 +3,7 @@
 import dataclasses
 
 import flax.linen as nn
+import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
@@ -37,7 +38,7 @@ class ConvBlock(nn.Module):
         self, inputs: Float[Array, "batch height width inputs"], valid_hw: ValidSize
     ) -> Float[Array, "batch new_height new_width outputs"]:
         dtype = self.mode.dtype
-        kernel = self.param("kernel", he_normal, (3, 3, inputs.shape[-1], self.width)).astype(dtype)
+        kernel = jnp.asarray(self.param("kernel", he_normal, (3, 3, inputs.shape[-1], self.width)), dtype)
         bias = self.param("bias", nn.initializers.zeros, (self.width,)).astype(dtype)
         if self.upsampling > 1:
             maps = upsample_and_convolve(inputs.astype(dtype), kernel, self.upsampling, valid_hw) + bias

@@ -56,6 +56,8 @@ def _largest_errors(
     if most < 1:
         return jnp.zeros(errors.shape, bool)
     # top_k needs a static k, so take the largest of the run and index its result.
-    largest, _ = jax.lax.top_k(errors, math.floor(most))
+    largest, _ = jax.lax.top_k(errors, min(math.floor(most) + 1, errors.shape[1]))
     k = jnp.floor(most * progress).astype(int)
-    return (k > 0) & (errors >= jnp.take(largest, k - 1, axis=1, mode="clip")[:, None])
+    # Halfway to the next error, because XLA computes the errors twice and may round the k-th just under itself.
+    threshold = jnp.take(largest, k + jnp.arange(-1, 1), axis=1, mode="fill", fill_value=0).mean(axis=1, keepdims=True)
+    return (k > 0) & (errors >= threshold)

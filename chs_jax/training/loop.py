@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
-import flax.jax_utils
 import jax
 import numpy as np
 from clu import parameter_overview
@@ -25,7 +24,7 @@ from chs_jax.training.guards import StepWatch, TrainingError
 from chs_jax.training.monitor import Monitor
 from chs_jax.training.scoring import finish, score
 from chs_jax.training.setup import Run, plan_run, starting_variables
-from chs_jax.training.step import TrainState, parallel_step
+from chs_jax.training.step import TrainState, parallel_step, replicate
 from chs_jax.training.workdir import claim, record_run
 from chs_jax.weights.workdir import read_records
 from tfds_builders.storage import is_remote
@@ -92,7 +91,7 @@ class Trainer:
     def __init__(self, run: Run, workdir: epath.Path, state: TrainState) -> None:
         self._run, self._schedule = run, run.method.schedule
         self._step, self._crops_seen = int(state.step), int(state.crops_seen)
-        self._state = flax.jax_utils.replicate(state)
+        self._state = replicate(state)
         self._watch = StepWatch(HEADS[run.method.network.heads])
         self._unread: list[tuple[int, int, Any]] = []
         self._best = hosts.on_leader(

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import flax.jax_utils
 import flax.struct
 import jax
 import jax.numpy as jnp
@@ -91,6 +92,11 @@ def train_step(method: Method, state: TrainState, batch: Batch) -> tuple[TrainSt
     crops_seen = state.crops_seen + len(target) * jax.lax.axis_size(AXIS)
     new_state = TrainState(state.step + 1, crops_seen, {"params": params, **statistics}, optimizer_state)
     return new_state, {**totals, "learning_rate": rate}
+
+
+def replicate(state: TrainState) -> TrainState:
+    # Under any other axis name, the step would compile once for this state and again for its own output.
+    return flax.jax_utils.replicate(state, axis_name=AXIS)
 
 
 @functools.lru_cache(maxsize=4)

@@ -5,10 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
-from tests.helpers import ROOT, crowd, write
+from chs_jax.predict.video import read_frames
+from tests.helpers import ROOT, crowd, relative_error, write
 
 
 @pytest.fixture
@@ -109,8 +111,9 @@ def test_a_video_is_counted_upright_frame_by_frame(predict, counter, rotation):
         (1, 0.1, 256),
         (2, 0.2, 256),
     ]
-    stills = [counter.predict(crowd(heads)[0]).count for heads in (20, 50, 80)]
-    assert [line["count"] for line in lines] == pytest.approx(stills, rel=0.1)
+    frames = [frame.picture for frame in read_frames("12:30.MP4")]
+    assert [line["count"] for line in lines] == [counter.predict(frame).count for frame in frames]
+    assert relative_error(frames[0], np.asarray(crowd(20)[0], float)) < 0.05
 
 
 def test_a_video_by_interval_with_its_overlay_and_plot(predict):

@@ -18,7 +18,7 @@ def plain_loss(conv, transformer, target, progress, ratio, max_blend):
     return total
 
 
-@given(st.integers(0, 1000), st.integers(0, 16), st.sampled_from([0, 0.01, 0.25, 1]), st.sampled_from([0.5, 1]))
+@given(st.integers(0, 1000), st.integers(0, 16), st.sampled_from([0.0, 0.01, 0.25, 1.0]), st.sampled_from([0.5, 1.0]))
 def test_matches_plain_numpy_with_many_ties(seed, sixteenths, ratio, blend):
     maps = np.random.default_rng(seed).integers(0, 5, (3, 2, 4, 6)).astype(np.float32)
     loss = cross_head_loss(*maps, progress=sixteenths / 16, max_noise_ratio=ratio, max_blend=blend)

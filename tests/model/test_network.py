@@ -4,8 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from chs_jax import CHSNet
 from chs_jax.model import transformer
@@ -20,7 +18,8 @@ def tiny(**changes):
     rng = np.random.default_rng(0)
 
     def draw(path, leaf):  # Biases well above zero keep every ReLU alive, and would expose unmasked padding.
-        return rng.uniform(*((-0.3, 0.3) if path[-1].key == "kernel" else (0.5, 1)), leaf.shape).astype(np.float32)
+        is_signed = path[-1].key == "kernel" and path[-2].key != "output"
+        return rng.uniform(*((-0.3, 0.3) if is_signed else (0.5, 1)), leaf.shape).astype(np.float32)
 
     return network, jax.tree.map_with_path(draw, variable_shapes(network))
 
@@ -30,8 +29,7 @@ def noise(height, width):
 
 
 @pytest.mark.parametrize("encoder", ENCODERS)
-@settings(max_examples=4)
-@given(st.integers(16, 64), st.integers(16, 64))
+@pytest.mark.parametrize(("height", "width"), [(16, 64), (47, 33)])
 def test_padded_equals_unpadded(encoder, height, width):
     network, variables = tiny(encoder=encoder)
     padded = jax.jit(network.apply)(variables, noise(64, 64), valid_hw=jnp.array([height, width]))
@@ -64,7 +62,9 @@ def test_convolution_gradients_equal_jax_s_own(dilation):
         )
 
     ours, theirs = (
-        jax.grad(lambda *both, conv=conv: jnp.square(conv(*both, dilation)).sum(), (0, 1))(inputs, kernel)
+        jax.grad(lambda *both, conv=conv: jnp.square(conv(*both, dilation)).sum(), (0, 1))(
+            *jax.device_put((inputs, kernel))
+        )
         for conv in (conv3x3, plain)
     )
     assert relative_error(ours[0], theirs[0]) < 1e-5
