@@ -13,7 +13,14 @@ Density = Float[np.ndarray, "height width"]
 
 def inside(points_xy: Points, size_wh: tuple[int, int]) -> Bool[np.ndarray, " heads"]:
     """Marks the points on the image, its edges included."""
-    return ((points_xy >= 0) & (points_xy <= size_wh)).all(axis=1)
+    return np.logical_and.reduce((points_xy >= 0) & (points_xy <= size_wh), axis=1)
+
+
+def count_by_cell(
+    points_xy: Points, size_wh: tuple[int, int], grid_hw: tuple[int, ...]
+) -> Float[np.ndarray, "rows columns"]:
+    """How many of the points lie in each of the equal cells that tile the image."""
+    return np.histogramdd(points_xy[:, ::-1], grid_hw, [(0, size_wh[1]), (0, size_wh[0])])[0]
 
 
 def density_map(points_xy: Points, size_wh: tuple[int, int], sigma: float = 15.0, kernel: str = "fixed") -> Density:

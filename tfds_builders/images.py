@@ -57,7 +57,7 @@ def open_image(source: bytes | str | os.PathLike[str], name: str) -> Iterator[Im
 
 
 def exif_orientation(image: Image.Image) -> int:
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     return orientation if orientation in range(1, 9) else 1
 
 

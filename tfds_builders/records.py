@@ -1,8 +1,8 @@
 """From one labelled image to one record. Every builder goes through here."""
 
 import dataclasses
+import hashlib
 import io
-import zlib
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ class Sample:
 
     @property
     def fingerprint(self) -> tuple[object, ...]:
-        points = None if self.points_xy is None else zlib.crc32(self.points_xy.tobytes())
+        points = None if self.points_xy is None else _digest(self.points_xy.tobytes())
         return self.name, self.image.stamp, points, self.labelled_size_wh, self.ignore_exif
 
 
@@ -67,10 +67,14 @@ class Entry:
     heads: int
     outside: int
     repeats: int
+    source_width: int
+    # Of the source image's bytes, and of the points.
+    image_digest: str
+    points_digest: str
 
 
 def make_record(sample: Sample, recipe: Recipe) -> tuple[dict[str, Any], Entry]:
-    encoded = sample.image.read()
+    encoded = original = sample.image.read()
     with images.open_image(encoded, str(sample.image)) as stored:
         orientation = images.exif_orientation(stored)
         is_plain = stored.format in ("JPEG", "PNG") and stored.mode in ("RGB", "L") and not stored.has_transparency_data
@@ -94,7 +98,13 @@ def make_record(sample: Sample, recipe: Recipe) -> tuple[dict[str, Any], Entry]:
         "name": sample.name,
     }
     outside = int((~inside(points_xy, image.size)).sum())
-    return record, Entry(sample.name, count, outside, len(points_xy) - len(np.unique(points_xy, axis=0)))
+    repeats = len(points_xy) - len(np.unique(points_xy, axis=0))
+    digests = (_digest(original), _digest(labelled.tobytes()))
+    return record, Entry(sample.name, count, outside, repeats, upright.width, *digests)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]
 
 
 def _encode(image: Image.Image, *, lossless: bool) -> bytes:

@@ -42,6 +42,8 @@ def _parser() -> argparse.ArgumentParser:
 
     _train_flags(command("train", "prepare the data, train or resume, and score the test split"))
     _predict_flags(command("predict", "count the people in pictures, videos and folders"))
+    _evaluate_flags(command("evaluate", "score a model on a labelled split"))
+    _audit_flags(command("audit", "list the regions whose labels are probably wrong, and duplicate photos"))
     _prepare_flags(command("prepare", "build the TFDS data set, and print what was found in it"))
     _convert_flags(command("convert", "turn a PyTorch checkpoint of the authors' into a model folder"))
     return parser
@@ -62,7 +64,7 @@ def _train_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _model_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", metavar="DIR", help="a workdir or a model folder")
+    parser.add_argument("--model", metavar="DIR", help="a workdir or a model folder (default: the bundled model)")
     parser.add_argument(
         "--precision",
         choices=["auto", "float32", "bfloat16"],
@@ -80,6 +82,31 @@ def _predict_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--regions", type=_path, metavar="FILE", help='count in polygons: {"name": [[x, y], ...]}')
     parser.add_argument("--points", action="store_true", help="add approximate head positions")
     parser.add_argument("--interval", type=_seconds, default=0, metavar="SECONDS", help="count one frame this often")
+
+
+def _inspection_flags(parser: argparse.ArgumentParser, default_split: str, rows: str) -> None:
+    _config_flag(parser)
+    _model_flags(parser)
+    parser.add_argument(
+        "--split", choices=["train", "validation", "test"], default=default_split, help=f"default: {default_split}"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--csv", type=_output(".csv"), metavar="FILE", help=f"write a row for each {rows}")
+    parser.add_argument("--report", type=_output(".html", ".htm"), metavar="FILE", help="write a self-contained page")
+
+
+def _evaluate_flags(parser: argparse.ArgumentParser) -> None:
+    _inspection_flags(parser, "test", "image")
+    parser.add_argument(
+        "--submission", type=_output(".txt"), metavar="FILE", help="count NWPU's unlabelled test images"
+    )
+
+
+def _audit_flags(parser: argparse.ArgumentParser) -> None:
+    _inspection_flags(parser, "train", "suspect")
+    parser.add_argument(
+        "--top", type=_positive, default=1000, metavar="N", help="how many suspects to keep (default: 1000)"
+    )
 
 
 def _prepare_flags(parser: argparse.ArgumentParser) -> None:
@@ -115,6 +142,12 @@ def _output(*suffixes: str) -> Callable[[str], Path]:
         return _path(text)
 
     return parse
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number, 1 or more, not {text!r}")
+    return int(text)
 
 
 def _seconds(text: str) -> float:

@@ -24,14 +24,24 @@ def default_config() -> ConfigDict:
         "max_scale": 1.25,
         "grey_probability": 0.12,
         "flip_probability": 0.5,
+        "blank_probability": 0.0,
     }
     config.model = architecture(CHSNet())
-    config.loss = {"max_noise_ratio": 0.1, "max_blend": 1.0, "density_scale": 100.0}
+    config.loss = {
+        "max_noise_ratio": 0.1,
+        "max_blend": 1.0,
+        "density_scale": 100.0,
+        "pooled_weight": 0.0,
+        "pooled_sides": (32, 128),
+    }
     config.optimizer = {
         "learning_rate": 4e-5,
         "final_rate_ratio": 0.1,
         "cosine_epochs": placeholder(int),
+        "warmup_epochs": 0.0,
         "l2": 1e-5,
+        "max_gradient_norm": placeholder(float),
+        "average_decay": 0.0,
     }
     config.encoder_weights = "imagenet"
     config.init_from = placeholder(str)

@@ -56,7 +56,7 @@ def _settings_of_model(path: str) -> dict[str, Any]:
     model = open_model(path)
     settings = {
         "model": architecture(model.network),
-        "data": dataclasses.asdict(model.resize_rule),
+        "data": {**dataclasses.asdict(model.resize_rule), "sigma": model.sigma},
         "loss": {"density_scale": model.density_scale},
     }
     return traverse_util.flatten_dict(settings, sep=".")

@@ -21,6 +21,7 @@ class Augmentation:
     max_scale: float = 1.25
     grey_probability: float = 0.12
     flip_probability: float = 0.5
+    blank_probability: float = 0.0
 
     def __call__(
         self, example: Example, rng: np.random.Generator
@@ -39,7 +40,19 @@ class Augmentation:
             crop = crop.convert("L").convert("RGB")
         if rng.random() < self.flip_probability:
             crop, target = crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT), target[:, ::-1]
+        if rng.random() < self.blank_probability:
+            return _blank(self.crop, rng), np.zeros_like(target)
         return np.asarray(crop), target
+
+
+def _blank(side: int, rng: np.random.Generator) -> UInt8[np.ndarray, "side side 3"]:
+    """Nobody there: a flat or softly shaded colour, at times with a camera's noise."""
+    colour = rng.uniform(-30, 285) + rng.normal(0, rng.choice([0, 40]), 3)
+    corners = colour + rng.normal(0, rng.choice([0, 30]), (2, 2, 1))
+    shaded = Image.fromarray(corners.clip(0, 255).astype(np.uint8)).resize((side, side), Image.Resampling.BILINEAR)
+    return (
+        (np.asarray(shaded) + rng.normal(0, rng.choice([0, 0, 3, 12]), (side, side, 3))).clip(0, 255).astype(np.uint8)
+    )
 
 
 def _at_least(example: Example, side: int) -> tuple[Image.Image, Float[np.ndarray, "height width"]]:

@@ -16,6 +16,7 @@ from PIL import Image
 from tfds_builders.builder import CrowdBuilder
 from tfds_builders.errors import InputError
 from tfds_builders.images import open_image, upright_rgb
+from tfds_builders.records import Entry
 
 BUILDERS = ("custom_crowd", "generated_crowds", "jhu_crowd", "nwpu_crowd", "shanghaitech", "ucf_qnrf")
 
@@ -32,10 +33,24 @@ class Item:
     """One record, not read until it is wanted."""
 
     dataset: str
-    name: str
-    count: int
+    # The data set's own split: an image held out for validation still says "train".
+    split: str
+    entry: Entry
     records: Sequence[dict[str, Any]] = dataclasses.field(repr=False, compare=False)
     position: int = dataclasses.field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @property
+    def full_name(self) -> str:
+        """Unique, where names repeat across splits and data sets."""
+        return f"{self.dataset.removesuffix('/default')}/{self.split}/{self.name}"
+
+    @property
+    def count(self) -> int:
+        return self.entry.heads
 
     def read(self) -> Example:
         record = self.records[self.position]
@@ -81,6 +96,6 @@ def items_of(builder: CrowdBuilder, split: str) -> list[Item]:
     # TFDS's image decoder changes with the packages installed.
     records = builder.as_data_source(split, decoders={"image": tfds.decode.SkipDecoding()})
     return [
-        Item(f"{builder.name}/{builder.variant}", entry.name, entry.heads, records, position)
+        Item(f"{builder.name}/{builder.variant}", split, entry, records, position)
         for position, entry in enumerate(builder.index[split])
     ]

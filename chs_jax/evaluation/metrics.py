@@ -9,7 +9,11 @@ from tqdm import tqdm
 from chs_jax.data.datasets import Example, Item
 from chs_jax.predict.counter import Counter
 from chs_jax.predict.prediction import Prediction
+from tfds_builders.density import Points, count_by_cell, rebin
 from tfds_builders.parallel import ordered_map
+
+GAME_LEVELS = (1, 2, 3)
+_RESAMPLINGS = 2000
 
 
 def predictions(counter: Counter, items: Sequence[Item], title: str) -> Iterator[tuple[Example, Prediction]]:
@@ -24,3 +28,26 @@ def predictions(counter: Counter, items: Sequence[Item], title: str) -> Iterator
 def count_errors(predicted: Float[np.ndarray, " images"], labelled: Float[np.ndarray, " images"]) -> dict[str, float]:
     errors = predicted - labelled
     return {"mae": float(np.abs(errors).mean()), "rmse": float(np.sqrt(np.square(errors).mean()))}
+
+
+def bootstrap_intervals(
+    predicted: Float[np.ndarray, " images"], labelled: Float[np.ndarray, " images"]
+) -> dict[str, list[float]]:
+    """The middle 95% of each error over seeded resamplings of the images."""
+    rng = np.random.default_rng(0)
+    draws = (rng.integers(len(labelled), size=len(labelled)) for _ in range(_RESAMPLINGS))
+    errors = [count_errors(predicted[draw], labelled[draw]) for draw in draws]
+    return {f"{key}_interval": np.quantile([own[key] for own in errors], [0.025, 0.975]).tolist() for key in errors[0]}
+
+
+def nae(predicted: Float[np.ndarray, " images"], labelled: Float[np.ndarray, " images"]) -> float | None:
+    """The mean of each error over its true count, among the images that have people."""
+    peopled = labelled > 0
+    return float((np.abs(predicted - labelled)[peopled] / labelled[peopled]).mean()) if peopled.any() else None
+
+
+def grid_error(cells: Float[np.ndarray, "rows columns"], fractions_xy: Points, level: int) -> float:
+    """GAME: the absolute errors of 4^level equal parts, added up. A point outside counts in the nearest part."""
+    side = 2**level
+    labelled = count_by_cell(fractions_xy.clip(0, 1), (1, 1), (side, side))
+    return float(np.abs(rebin(cells, (side, side)) - labelled).sum())

@@ -22,6 +22,17 @@ class Mode:
     train: bool
     dtype: DTypeLike
     axis_name: str | None
+    frozen_stages: int = 0
+
+    def of_stage(self, stage: int) -> "Mode":
+        """A frozen stage of the encoder keeps its statistics too."""
+        return dataclasses.replace(self, train=self.train and stage >= self.frozen_stages)
+
+
+def batch_norm(mode: Mode) -> nn.BatchNorm:
+    return nn.BatchNorm(
+        not mode.train, momentum=0.9, epsilon=1e-5, dtype=mode.dtype, axis_name=mode.axis_name, name="norm"
+    )
 
 
 class ConvBlock(nn.Module):
@@ -44,13 +55,4 @@ class ConvBlock(nn.Module):
             maps = upsample_and_convolve(inputs.astype(dtype), kernel, self.upsampling, valid_hw) + bias
         else:
             maps = conv3x3(zero_padding(inputs.astype(dtype), valid_hw), kernel, self.dilation) + bias
-        if self.batch_norm:
-            maps = nn.BatchNorm(
-                use_running_average=not self.mode.train,
-                momentum=0.9,
-                epsilon=1e-5,
-                dtype=dtype,
-                axis_name=self.mode.axis_name,
-                name="norm",
-            )(maps)
-        return nn.relu(maps)
+        return nn.relu(batch_norm(self.mode)(maps) if self.batch_norm else maps)

@@ -7,12 +7,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 
-def _convolve(inputs: Array, kernel: Array, dilation: int) -> Array:
+def convolve(
+    inputs: Float[Array, "batch height width inputs"],
+    kernel: Float[Array, "size size inputs outputs"],
+    dilation: int = 1,
+    stride: int = 1,
+) -> Float[Array, "batch rows columns outputs"]:
+    """Pads with zeros equally on all sides, as PyTorch does."""
     return jax.lax.conv_general_dilated(
         inputs,
         kernel,
-        (1, 1),
-        "SAME",
+        (stride, stride),
+        [(dilation * (len(kernel) // 2),) * 2] * 2,
         rhs_dilation=(dilation, dilation),
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
         # Stated here because the backward pass is traced outside the network's precision setting.
@@ -25,17 +31,17 @@ def conv3x3(
     inputs: Float[Array, "batch height width inputs"], kernel: Float[Array, "3 3 inputs outputs"], dilation: int
 ) -> Float[Array, "batch height width outputs"]:
     """Convolves with zero padding, keeping the size."""
-    return _convolve(inputs, kernel, dilation)
+    return convolve(inputs, kernel, dilation)
 
 
 def _forward(inputs: Array, kernel: Array, dilation: int) -> tuple[Array, tuple[Array, Array]]:
-    return _convolve(inputs, kernel, dilation), (inputs, kernel)
+    return convolve(inputs, kernel, dilation), (inputs, kernel)
 
 
 def _backward(dilation: int, saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     inputs, kernel = saved
-    to_inputs = jax.linear_transpose(lambda inputs: _convolve(inputs, kernel, dilation), inputs)
-    to_kernel = jax.linear_transpose(lambda kernel: _convolve(inputs, kernel, dilation), kernel)
+    to_inputs = jax.linear_transpose(lambda inputs: convolve(inputs, kernel, dilation), inputs)
+    to_kernel = jax.linear_transpose(lambda kernel: convolve(inputs, kernel, dilation), kernel)
     kernel_gradient = jax.lax.platform_dependent(
         cpu=lambda: _kernel_gradient_by_matmuls(inputs, cotangent, dilation), default=lambda: to_kernel(cotangent)[0]
     )

@@ -1,12 +1,14 @@
-"""VGG16's convolutions, in the paper's form and in the form of its authors' code."""
+"""The encoders, which all have stride 16: VGG16 in two forms, and ResNet-18 through its third stage."""
 
 import flax.linen as nn
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from chs_jax.model.blocks import ConvBlock, Mode
-from chs_jax.model.padding import ValidSize
+from chs_jax.model.blocks import ConvBlock, Mode, batch_norm, he_normal
+from chs_jax.model.convolution import conv3x3, convolve
+from chs_jax.model.padding import ValidSize, shrunk, zero_padding
 
-ENCODERS = ("vgg16", "vgg16_bn")
+ENCODERS = ("vgg16", "vgg16_bn", "resnet18")
 ENCODER_STRIDE = 16
 
 
@@ -25,13 +27,68 @@ class VGG(nn.Module):
         maps = images
         for stage, (width, depth) in enumerate(zip(self.widths, self.depths, strict=True)):
             if stage > 0:
-                maps = self._pool(maps)
-                valid_hw = None if valid_hw is None else valid_hw // 2
+                maps = (nn.avg_pool if self.batch_norm else nn.max_pool)(maps, (2, 2), strides=(2, 2))
             for index in range(depth):
-                block = ConvBlock(width, self.mode, batch_norm=self.batch_norm, name=f"block{stage}_{index}")
-                maps = block(maps, valid_hw)
+                mode = self.mode.of_stage(stage)
+                block = ConvBlock(width, mode, batch_norm=self.batch_norm, name=f"block{stage}_{index}")
+                maps = block(maps, shrunk(valid_hw, 2**stage))
         return maps
 
-    def _pool(self, maps: Array) -> Array:
-        pool = nn.avg_pool if self.batch_norm else nn.max_pool
-        return pool(maps, (2, 2), strides=(2, 2))
+
+class ResNet18(nn.Module):
+    """A stem, which is stage 0, and three stages of two residual blocks."""
+
+    widths: tuple[int, ...]
+    mode: Mode
+
+    @nn.compact
+    def __call__(
+        self, images: Float[Array, "batch height width 3"], valid_hw: ValidSize
+    ) -> Float[Array, "batch rows columns channels"]:
+        # Strided convolutions round sizes up, so floor them first as VGG's pooling does.
+        height, width = (size - size % ENCODER_STRIDE for size in images.shape[1:3])
+        valid_hw = None if valid_hw is None else valid_hw - valid_hw % ENCODER_STRIDE
+        stem = NormedConv(self.widths[0], 7, 2, self.mode.of_stage(0), name="block0_0")
+        maps = zero_padding(nn.relu(stem(images[:, :height, :width], valid_hw)), shrunk(valid_hw, 2))
+        maps = nn.max_pool(maps, (3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))
+        valid_hw = shrunk(valid_hw, 4)
+        for stage, channels in enumerate(self.widths, start=1):
+            for index, stride in enumerate([1 if stage == 1 else 2, 1]):
+                block = ResidualBlock(channels, stride, self.mode.of_stage(stage), name=f"block{stage}_{index}")
+                maps, valid_hw = block(maps, valid_hw), shrunk(valid_hw, stride)
+        return maps
+
+
+class ResidualBlock(nn.Module):
+    width: int
+    stride: int
+    mode: Mode
+
+    @nn.compact
+    def __call__(
+        self, inputs: Float[Array, "batch height width inputs"], valid_hw: ValidSize
+    ) -> Float[Array, "batch rows columns outputs"]:
+        maps = nn.relu(NormedConv(self.width, 3, self.stride, self.mode, name="first")(inputs, valid_hw))
+        maps = NormedConv(self.width, 3, 1, self.mode, name="second")(maps, shrunk(valid_hw, self.stride))
+        if self.stride > 1:
+            inputs = NormedConv(self.width, 1, self.stride, self.mode, name="shortcut")(inputs, None)
+        return nn.relu(maps + inputs)
+
+
+class NormedConv(nn.Module):
+    """A convolution without bias, and BatchNorm."""
+
+    width: int
+    size: int
+    stride: int
+    mode: Mode
+
+    @nn.compact
+    def __call__(
+        self, inputs: Float[Array, "batch height width inputs"], valid_hw: ValidSize
+    ) -> Float[Array, "batch rows columns outputs"]:
+        shape = (self.size, self.size, inputs.shape[-1], self.width)
+        kernel = jnp.asarray(self.param("kernel", he_normal, shape), self.mode.dtype)
+        inputs = zero_padding(inputs.astype(self.mode.dtype), valid_hw)
+        maps = conv3x3(inputs, kernel, 1) if self.stride == 1 else convolve(inputs, kernel, stride=self.stride)
+        return batch_norm(self.mode)(maps)

@@ -1,6 +1,7 @@
 """The convolution head, and the regressor that turns either head's features into a density map."""
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -24,6 +25,7 @@ class ConvHead(nn.Module):
 class Regressor(nn.Module):
     widths: tuple[int, ...]
     upsampling: int
+    gradient_leak: float
     mode: Mode
 
     @nn.compact
@@ -36,4 +38,7 @@ class Regressor(nn.Module):
             maps = ConvBlock(width, self.mode, name=f"block{index}")(maps, valid_hw)
         # Always float32: a count is the sum of very many of these small numbers.
         density = nn.Dense(1, dtype=jnp.float32, kernel_init=he_normal, name="output")(maps)
-        return zero_padding(nn.relu(density), valid_hw)[..., 0]
+        below_zero = density - nn.relu(density)
+        # Exactly the ReLU's value, with a slope below zero that lets a silent cell recover.
+        density = nn.relu(density) + self.gradient_leak * (below_zero - jax.lax.stop_gradient(below_zero))
+        return zero_padding(density, valid_hw)[..., 0]

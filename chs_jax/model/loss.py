@@ -48,6 +48,14 @@ def squared_error(prediction: Float[Array, "*shape"], target: Float[Array, "*sha
     return jnp.sum(jnp.square(prediction - target))
 
 
+def pooled_count_error(
+    prediction: Float[Array, "batch rows columns"], target: Float[Array, "batch rows columns"], cells: int
+) -> Float[Array, ""]:
+    """The absolute errors of the counts in blocks of `cells` x `cells`, added up."""
+    errors = jnp.pad(prediction - target, [(0, 0), *((0, -size % cells) for size in target.shape[1:])])
+    return jnp.abs(errors.reshape(len(errors), -1, cells, errors.shape[2] // cells, cells).sum(axis=(2, 4))).sum()
+
+
 def _largest_errors(
     errors: Float[Array, "batch cells"], max_ratio: float, progress: ArrayLike
 ) -> Bool[Array, "batch cells"]:

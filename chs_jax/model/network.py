@@ -1,6 +1,7 @@
 """CHS-Net (Dai, Huang, Gao, Shan and Zhang, ICASSP 2023)."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -9,10 +10,10 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Real
 
-from chs_jax.model.blocks import Mode
-from chs_jax.model.encoder import ENCODER_STRIDE, ENCODERS, VGG
+from chs_jax.model.blocks import ConvBlock, Mode
+from chs_jax.model.encoder import ENCODER_STRIDE, ENCODERS, VGG, ResNet18
 from chs_jax.model.heads import ConvHead, Regressor
-from chs_jax.model.padding import ValidSize
+from chs_jax.model.padding import ValidSize, shrunk
 from chs_jax.model.transformer import TransformerHead
 
 HEADS = {"both": ("conv", "transformer"), "conv": ("conv",), "transformer": ("transformer",)}
@@ -31,6 +32,10 @@ class CHSNet(nn.Module):
     Attributes:
         stride: Image pixels along the side of one density cell.
         heads: "both", or the one head to keep: "conv" or "transformer".
+        encoder_widths: Channels in each stage. ResNet-18 takes the first three, and has its own depths.
+        frozen_stages: How many of the encoder's first stages training leaves as they are.
+        head_width: Channels in both heads, reached by one more block. 0: the encoder's own, without that block.
+        gradient_leak: The slope that gradients see where the last ReLU is at zero. The maps stay the same.
         dtype: What to compute in. Parameters, statistics and the maps returned are always float32.
         axis_name: The `pmap` axis over which BatchNorm pools its statistics.
     """
@@ -40,11 +45,14 @@ class CHSNet(nn.Module):
     heads: str = "both"
     encoder_widths: tuple[int, ...] = (64, 128, 256, 512, 512)
     encoder_depths: tuple[int, ...] = (2, 2, 3, 3, 3)
+    frozen_stages: int = 0
+    head_width: int = 0
     head_depth: int = 4
     attention_heads: int = 2
     feedforward_width: int = 2048
     regressor_widths: tuple[int, ...] = (256, 128, 64)
     dropout: float = 0.1
+    gradient_leak: float = 0.0
     dtype: DTypeLike = jnp.float32
     axis_name: str | None = None
 
@@ -61,10 +69,16 @@ class CHSNet(nn.Module):
         for field in ("head_depth", "attention_heads", "feedforward_width"):
             if getattr(self, field) < 1:
                 raise ValueError(f"{field} must be at least 1, not {getattr(self, field)}")
-        if self.encoder_widths[-1] % self.attention_heads:
-            raise ValueError(f"attention_heads must divide the encoder's last width, {self.encoder_widths[-1]}")
-        if not 0 <= self.dropout < 1:
-            raise ValueError(f"dropout must be at least 0 and under 1, not {self.dropout}")
+        if self.head_width < 0:
+            raise ValueError(f"head_width must be 0 or more, not {self.head_width}")
+        if not 0 <= self.frozen_stages <= 5:
+            raise ValueError(f"frozen_stages must be from 0 to 5, not {self.frozen_stages}")
+        width = self.head_width or self.encoder_widths[2 if self.encoder == "resnet18" else -1]
+        if width % self.attention_heads:
+            raise ValueError(f"attention_heads must divide the heads' width, {width}")
+        for field in ("dropout", "gradient_leak"):
+            if not 0 <= getattr(self, field) < 1:
+                raise ValueError(f"{field} must be at least 0 and under 1, not {getattr(self, field)}")
         super().__post_init__()
 
     @nn.compact
@@ -83,18 +97,29 @@ class CHSNet(nn.Module):
             raise ValueError("valid_hw is for inference: in training, padding would enter BatchNorm's statistics")
         # Left to themselves, GPUs and TPUs multiply float32 with fewer bits.
         with jax.default_matmul_precision("highest" if self.dtype == jnp.float32 else "default"):
-            return self._maps(jnp.asarray(images), valid_hw, Mode(train, self.dtype, self.axis_name))
+            return self._maps(
+                jnp.asarray(images), valid_hw, Mode(train, self.dtype, self.axis_name, self.frozen_stages)
+            )
 
     @nn.nowrap
     def _maps(self, images: Array, valid_hw: ValidSize, mode: Mode) -> dict[str, Array]:
-        encoder = VGG(self.encoder_widths, self.encoder_depths, self.encoder == "vgg16_bn", mode, name="encoder")
-        features = encoder(images, valid_hw)
-        valid_hw = None if valid_hw is None else valid_hw // ENCODER_STRIDE
+        features = self._encoder(mode)(images, valid_hw)
+        valid_hw = shrunk(valid_hw, ENCODER_STRIDE)
+        if self.head_width:
+            features = ConvBlock(self.head_width, mode, name="neck")(features, valid_hw)
         maps = {}
         for name in HEADS[self.heads]:
-            regressor = Regressor(self.regressor_widths, ENCODER_STRIDE // self.stride, mode, name=f"{name}_regressor")
+            regressor = Regressor(
+                self.regressor_widths, ENCODER_STRIDE // self.stride, self.gradient_leak, mode, name=f"{name}_regressor"
+            )
             maps[name] = regressor(self._head(name, mode)(features, valid_hw), valid_hw)
         return maps
+
+    @nn.nowrap
+    def _encoder(self, mode: Mode) -> nn.Module:
+        if self.encoder == "resnet18":
+            return ResNet18(self.encoder_widths[:3], mode, name="encoder")
+        return VGG(self.encoder_widths, self.encoder_depths, self.encoder == "vgg16_bn", mode, name="encoder")
 
     @nn.nowrap
     def _head(self, name: str, mode: Mode) -> nn.Module:
@@ -109,6 +134,14 @@ def architecture(network: CHSNet) -> dict[str, Any]:
     """The fields that say what the network is, as opposed to how it is run."""
     names = [field.name for field in dataclasses.fields(network)]
     return {name: getattr(network, name) for name in names if name not in ("dtype", "axis_name", "parent", "name")}
+
+
+def map_frozen(network: CHSNet, params: Variables, replace: Callable[[Array], Array]) -> Variables:
+    """Applies `replace` to the parameters of the frozen stages."""
+    frozen = tuple(f"block{stage}_" for stage in range(network.frozen_stages))
+    blocks = params["encoder"].items()
+    encoder = {name: jax.tree.map(replace, own) if name.startswith(frozen) else own for name, own in blocks}
+    return {**params, "encoder": encoder}
 
 
 def initial_variables(network: CHSNet, key: Array) -> Variables:

@@ -18,3 +18,7 @@ def zero_padding(
     if valid_hw is None:
         return maps
     return jnp.where(valid_cells(maps.shape[1], maps.shape[2], valid_hw)[..., None], maps, 0)
+
+
+def shrunk(valid_hw: ValidSize, factor: int) -> ValidSize:
+    return None if valid_hw is None else valid_hw // factor

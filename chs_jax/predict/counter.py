@@ -24,7 +24,7 @@ from tfds_builders.parallel import ordered_map, usable_cores
 
 
 def load(model: str | os.PathLike[str] | None = None, *, precision: str = "auto") -> "Counter":
-    """Opens a model folder, or the selected checkpoint of a workdir."""
+    """Opens a model folder, or the selected checkpoint of a workdir. Without one, the bundled model."""
     return Counter(open_model(model), precision=precision)
 
 
@@ -78,7 +78,9 @@ class Counter:
         padded = np.pad(tile, [*((0, tiles.bucket(size, self._platform) - size) for size in valid_hw), (0, 0)])
         device = self._idle.get()
         try:
-            return jax.device_get(_forward(self._network, self._variables_on(device), padded, np.int32(valid_hw)))
+            return jax.device_get(
+                _forward(self._network, self._variables_on(device), padded, np.array(valid_hw, np.int32))
+            )
         finally:
             self._idle.put(device)
 

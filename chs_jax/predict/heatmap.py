@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from chs_jax.predict.prediction import Prediction
 from chs_jax.predict.regions import Polygon
-from tfds_builders.density import Points
+from tfds_builders.density import Points, inside
 
 # The colour scale reads in people per square of this many of the picture's pixels.
 SCALE_SQUARE = 100
@@ -33,13 +33,19 @@ def draw_heatmap(
     draw = ImageDraw.Draw(overlay)
     for polygon in outlines:
         draw.line((scale * np.vstack([polygon, polygon[:1]])).ravel().tolist(), "white", width=2)
-    for x, y in () if points_xy is None else scale * points_xy:
-        draw.circle((x, y), 2.5, "white", "black")
+    if points_xy is not None:
+        draw_points(overlay, scale * points_xy)
     legend = _legend(max(picture.width, _MIN_WIDTH), prediction.count, peak)
     page = Image.new("RGB", (legend.width, overlay.height + legend.height))
     page.paste(overlay, ((page.width - overlay.width) // 2, 0))
     page.paste(legend, (0, overlay.height))
     return page
+
+
+def draw_points(canvas: Image.Image, points_xy: Points) -> None:
+    draw = ImageDraw.Draw(canvas)
+    for x, y in points_xy[inside(points_xy, canvas.size)]:
+        draw.circle((x, y), 2.5, "white", "black")
 
 
 def peak_of(prediction: Prediction) -> float:

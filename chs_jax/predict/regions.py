@@ -75,7 +75,7 @@ def sum_inside(cells: Float[np.ndarray, "rows columns"], polygon: Polygon) -> fl
     to_the_left = np.cumsum(cells, axis=1, dtype=np.float64) - cells
     total = 0.0
     for start, end in zip(polygon, np.roll(polygon, -1, axis=0), strict=True):
-        cuts = [_grid_crossings(start[0], end[0], columns), _grid_crossings(start[1], end[1], rows), [0, 1]]
+        cuts = [_grid_crossings(start[0], end[0], columns), _grid_crossings(start[1], end[1], rows), np.arange(2.0)]
         along = np.unique(np.concatenate(cuts))
         # Within one cell the integrand is linear, so its value midway is exact.
         x, y = (start + (end - start) * (along[:-1, None] + along[1:, None]) / 2).T

@@ -39,7 +39,7 @@ def read_frames(path: str | os.PathLike[str], interval: float = 0) -> Iterator[F
                 stretch = math.floor((seconds - start) / interval + 1e-6) if interval else number
                 if stretch > last_stretch:
                     last_stretch = stretch
-                    yield Frame(number, seconds - start, _upright(frame, stream.sample_aspect_ratio or 1))
+                    yield Frame(number, seconds - start, _upright(frame, stream.sample_aspect_ratio or Fraction(1)))
             if number < 0:
                 raise InputError(f"{path}: the video has no frames.")
     except (av.FFmpegError, OSError) as error:

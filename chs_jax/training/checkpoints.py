@@ -101,12 +101,17 @@ def restore_latest(workdir: epath.Path, template: TrainState) -> TrainState | No
 def _split(state: TrainState) -> dict[str, Any]:
     """Sets the weights that count apart, so that loading a model reads nothing else."""
     rest = serialization.to_state_dict(state)
-    weights = rest.pop("variables")
-    return {"weights": weights, "training": traverse_util.unflatten_dict(traverse_util.flatten_dict(rest))}
+    weights = rest.pop(_counting_field(state))
+    stored_leaves = {path: leaf for path, leaf in traverse_util.flatten_dict(rest).items() if leaf is not None}
+    return {"weights": weights, "training": traverse_util.unflatten_dict(stored_leaves)}
 
 
 def _join(template: TrainState, items: dict[str, Any]) -> TrainState:
-    # The template supplies the parts of the optimiser's state that are empty, which are not stored.
+    # The template supplies the parts of the state that are empty, which are not stored.
     flat = traverse_util.flatten_dict(serialization.to_state_dict(template), keep_empty_nodes=True)
-    flat |= traverse_util.flatten_dict({**items["training"], "variables": items["weights"]})
+    flat |= traverse_util.flatten_dict({**items["training"], _counting_field(template): items["weights"]})
     return serialization.from_state_dict(template, traverse_util.unflatten_dict(flat))
+
+
+def _counting_field(state: TrainState) -> str:
+    return "variables" if state.averaged is None else "averaged"

@@ -96,7 +96,7 @@ def vote(wishes: tuple[bool, ...]) -> Callable[[], list[bool]]:
     """Finds out, without blocking, which wishes any host has. Call the result for the answer."""
     if jax.process_count() == 1:
         return lambda: list(wishes)
-    tally = _any_device()(np.tile(np.int32(wishes), (jax.local_device_count(), 1)))
+    tally = _any_device()(np.tile(np.array(wishes, np.int32), (jax.local_device_count(), 1)))
     return lambda: (first_replica_on_host(tally) > 0).tolist()
 
 

@@ -186,21 +186,13 @@ class Trainer:
         return any(epoch % config.eval_every_epochs == 0 and epoch >= config.eval_from_epoch for epoch in epochs_ended)
 
     def _validate(self, state: TrainState) -> float:
-        split, model = self._run.config.select_on, self._run.model(state.variables)
+        split, model = self._run.config.select_on, self._run.model(state.counting_variables)
         show = functools.partial(self._monitor.picture, self._step)
         scores = score(model, self._run.selection_items, split, self._run.config.precision, show_first=show)
         if not math.isfinite(scores["mae"]):
             raise TrainingError.diverged(f"The {split} MAE is {scores['mae']} at step {self._step}")
-        self._monitor.scalars(self._step, split, {"mae": scores["mae"], "rmse": scores["rmse"]})
-        self._monitor.scalars(self._step, split, {f"mae/{head}": own["mae"] for head, own in scores["heads"].items()})
-        log.info(
-            "Epoch %d: %s MAE %.2f, RMSE %.2f",
-            self._crops_seen // self._schedule.images,
-            split,
-            scores["mae"],
-            scores["rmse"],
-        )
+        self._monitor.validated(self._step, self._crops_seen, split, scores)
         return scores["mae"]
 
     def _finish_saving(self) -> None:
-        hosts.on_leader(lambda: self._checkpoints and self._checkpoints.wait())
+        hosts.on_leader(self._checkpoints.wait if self._checkpoints else lambda: None)

@@ -5,6 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import tensorboardX
@@ -55,7 +56,7 @@ class Monitor:
         if step % self._log_every == 0 or crops_seen >= total:
             means = {name: float(np.mean(values)) for name, values in self._window.items()}
             speed = (crops_seen - self._window_start[1]) / (now - self._window_start[0])
-            self.scalars(step, "train", {**means, "crops_per_second": speed})
+            self._scalars(step, "train", {**means, "crops_per_second": speed})
             self._window.clear()
             self._window_start = (now, crops_seen)
         status = (
@@ -71,7 +72,14 @@ class Monitor:
             log.info("Step %d, %s, %s left", step, status, tqdm.format_interval(seconds_left))
             self._last_line = now
 
-    def scalars(self, step: int, group: str, values: Mapping[str, float]) -> None:
+    def validated(self, step: int, crops_seen: int, split: str, scores: Mapping[str, Any]) -> None:
+        parts = scores["heads"] | (scores["datasets"] if len(scores["datasets"]) > 1 else {})
+        self._scalars(step, split, {"mae": scores["mae"], "rmse": scores["rmse"]})
+        self._scalars(step, split, {f"mae/{part}": own["mae"] for part, own in parts.items()})
+        details = ", ".join(f"{part} {own['mae']:.1f}" for part, own in parts.items())
+        log.info("Epoch %d: %s MAE %.1f (%s)", crops_seen // self._schedule.images, split, scores["mae"], details)
+
+    def _scalars(self, step: int, group: str, values: Mapping[str, float]) -> None:
         if self._writer:
             for name, value in values.items():
                 self._writer.add_scalar(f"{group}/{name}", value, step)

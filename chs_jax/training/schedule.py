@@ -19,6 +19,7 @@ class Schedule:
     final_rate_ratio: float = 0.1
     # The cosine's half period. None: the whole run.
     cosine_epochs: int | None = None
+    warmup_epochs: float = 0.0
 
     @property
     def total_crops(self) -> int:
@@ -29,7 +30,8 @@ class Schedule:
 
     def rate(self, crops_seen: Int[Array, ""]) -> Float[Array, ""]:
         cosine = (1 + jnp.cos(jnp.pi * (crops_seen // self.images) / (self.cosine_epochs or self.epochs))) / 2
-        return self.learning_rate * (self.final_rate_ratio + (1 - self.final_rate_ratio) * cosine)
+        warmth = jnp.minimum((crops_seen + 1) / max(self.warmup_epochs * self.images, 1), 1)
+        return self.learning_rate * warmth * (self.final_rate_ratio + (1 - self.final_rate_ratio) * cosine)
 
 
 def fit_batch(requested: int | None, devices: int) -> tuple[int, float]:

@@ -49,10 +49,15 @@ def score(
     by_index = {index: counts for share in hosts.gather(by_index) for index, counts in share.items()}
     by_head = {head: np.array([by_index[index][head] for index in range(len(items))]) for head in by_index[0]}
     labelled = np.array([item.count for item in items], float)
+    predicted, datasets = np.mean(list(by_head.values()), axis=0), np.array([item.dataset for item in items])
     return {
-        **count_errors(np.mean(list(by_head.values()), axis=0), labelled),
+        **count_errors(predicted, labelled),
         "images": len(items),
         "heads": {head: count_errors(counts, labelled) for head, counts in by_head.items()},
+        "datasets": {
+            name: count_errors(predicted[datasets == name], labelled[datasets == name])
+            for name in dict.fromkeys(datasets.tolist())
+        },
     }
 
 

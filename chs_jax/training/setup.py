@@ -37,11 +37,10 @@ class Run:
     test_items: list[datasets.Item]
 
     def model(self, variables: Variables) -> Model:
-        trained_on: dict[str, list[str]] = {}
-        for item in self.train_items:
-            trained_on.setdefault(item.dataset, []).append(item.name)
-        resize_rule = Recipe(**fields_of(Recipe, self.config.data)).resize_rule
-        return Model(self.method.network, variables, self.method.density_scale, resize_rule, trained_on)
+        recipe = Recipe(**fields_of(Recipe, self.config.data))
+        trained_on = sorted({item.entry.image_digest for item in self.train_items})
+        scale = self.method.density_scale
+        return Model(self.method.network, variables, scale, recipe.resize_rule, recipe.sigma, trained_on)
 
     def resolved(self) -> dict[str, Any]:
         """What the config leaves to the machine and to the data."""
@@ -92,7 +91,7 @@ def _prepared_splits(config: ConfigDict) -> dict[str, list[datasets.Item]]:
 
 
 def _digest(splits: list[list[datasets.Item]]) -> str:
-    listing = [[(item.dataset, item.name, item.count) for item in items] for items in splits]
+    listing = [[(item.name, item.entry.image_digest, item.entry.points_digest) for item in items] for items in splits]
     return hashlib.sha256(repr(listing).encode()).hexdigest()
 
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.jax_utils
@@ -13,8 +14,8 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from chs_jax.data.pipeline import Batch
-from chs_jax.model.loss import cross_head_loss, squared_error
-from chs_jax.model.network import CHSNet, Variables, normalise
+from chs_jax.model.loss import cross_head_loss, pooled_count_error, squared_error
+from chs_jax.model.network import CHSNet, Variables, map_frozen, normalise
 from chs_jax.training.schedule import Schedule
 
 AXIS = "devices"
@@ -29,6 +30,12 @@ class TrainState:
     crops_seen: Int[Array, ""]
     variables: Variables
     optimizer_state: optax.OptState
+    # A moving average of `variables`, if the run keeps one.
+    averaged: Variables | None = None
+
+    @property
+    def counting_variables(self) -> Variables:
+        return self.variables if self.averaged is None else self.averaged
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,28 +47,39 @@ class Method:
     max_noise_ratio: float = 0.1
     max_blend: float = 1.0
     density_scale: float = 100.0
+    pooled_weight: float = 0.0
+    pooled_sides: tuple[int, ...] = (32, 128)
     l2: float = 1e-5
+    max_gradient_norm: float | None = None
+    average_decay: float = 0.0
     seed: int = 0
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
         """Adam with L2 added to the gradient, which is not AdamW. The step applies the learning rate."""
-        return optax.chain(optax.add_decayed_weights(self.l2), optax.scale_by_adam())
+        clip = optax.clip_by_global_norm(self.max_gradient_norm) if self.max_gradient_norm else optax.identity()
+        return optax.chain(clip, optax.add_decayed_weights(self.l2), optax.scale_by_adam())
 
     def initial_state(self, variables: Variables) -> TrainState:
-        return TrainState(jnp.int32(0), jnp.int32(0), variables, self.optimizer.init(variables["params"]))
+        averaged = variables if self.average_decay else None
+        return TrainState(jnp.int32(0), jnp.int32(0), variables, self.optimizer.init(variables["params"]), averaged)
 
     def loss(self, maps: dict[str, Array], target: Float[Array, "batch rows columns"], progress: Array) -> Array:
         if len(maps) == 1:
-            return squared_error(*maps.values(), target)
-        return cross_head_loss(
-            maps["conv"],
-            maps["transformer"],
-            target,
-            progress=progress,
-            max_noise_ratio=self.max_noise_ratio,
-            max_blend=self.max_blend,
-        )
+            total = squared_error(next(iter(maps.values())), target)
+        else:
+            noise = {"max_noise_ratio": self.max_noise_ratio, "max_blend": self.max_blend}
+            total = cross_head_loss(maps["conv"], maps["transformer"], target, progress=progress, **noise)
+        for density, side in itertools.product(maps.values(), self.pooled_sides if self.pooled_weight else ()):
+            total += self.pooled_weight * pooled_count_error(density, target, side // self.network.stride)
+        return total
+
+    def average(self, state: TrainState, variables: Variables) -> Variables | None:
+        if state.averaged is None:
+            return None
+        # The decay starts low, so that the random start is soon forgotten.
+        decay = jnp.minimum(self.average_decay, (1 + state.step) / (10 + state.step))
+        return jax.tree.map(lambda old, new: old + (1 - decay) * (new - old), state.averaged, variables)
 
 
 def train_step(method: Method, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
@@ -71,7 +89,7 @@ def train_step(method: Method, state: TrainState, batch: Batch) -> tuple[TrainSt
 
     def loss_of(params: Any) -> tuple[Array, Any]:
         maps, statistics = method.network.clone(axis_name=AXIS).apply(
-            {**state.variables, "params": params},
+            {**state.variables, "params": map_frozen(method.network, params, jax.lax.stop_gradient)},
             normalise(batch.pixels),
             train=True,
             rngs={"dropout": dropout_key},
@@ -88,15 +106,17 @@ def train_step(method: Method, state: TrainState, batch: Batch) -> tuple[TrainSt
 
     rate = method.schedule.rate(state.crops_seen)
     directions, optimizer_state = method.optimizer.update(gradients, state.optimizer_state, params)
+    directions = map_frozen(method.network, directions, jnp.zeros_like)
     params = jax.tree.map(lambda value, direction: value - rate * direction, params, directions)
     crops_seen = state.crops_seen + len(target) * jax.lax.axis_size(AXIS)
-    new_state = TrainState(state.step + 1, crops_seen, {"params": params, **statistics}, optimizer_state)
+    variables = {"params": params, **statistics}
+    new_state = TrainState(state.step + 1, crops_seen, variables, optimizer_state, method.average(state, variables))
     return new_state, {**totals, "learning_rate": rate}
 
 
-def replicate(state: TrainState) -> TrainState:
+def replicate(state: TrainState, devices: Sequence[jax.Device] | None = None) -> TrainState:
     # Under any other axis name, the step would compile once for this state and again for its own output.
-    return flax.jax_utils.replicate(state, axis_name=AXIS)
+    return flax.jax_utils.replicate(state, devices, axis_name=AXIS)
 
 
 @functools.lru_cache(maxsize=4)

@@ -26,8 +26,10 @@ class Model:
     variables: Variables
     density_scale: float = 100.0
     resize_rule: ResizeRule = dataclasses.field(default_factory=ResizeRule)
-    # For each data set, the names of the images that the model was trained on. None: not known.
-    trained_on: dict[str, list[str]] | None = None
+    # The Gaussian that a head was drawn with in the training targets, in pixels.
+    sigma: float = 15.0
+    # Digests of the image files that the model was trained on. None: not known.
+    trained_on: list[str] | None = None
 
     def describe(self) -> dict[str, Any]:
         """All but the variables, as JSON."""
@@ -36,6 +38,7 @@ class Model:
             "architecture": architecture(self.network),
             "density_scale": self.density_scale,
             "resize_rule": dataclasses.asdict(self.resize_rule),
+            "sigma": self.sigma,
             "trained_on": self.trained_on,
         }
 
@@ -47,10 +50,11 @@ class Model:
                     f"{origin} has format version {description['format_version']}, and this chs-jax reads "
                     f"{FORMAT_VERSION}. Upgrade chs-jax."
                 )
-            fields = description["architecture"].items()
-            network = CHSNet(**{key: tuple(value) if isinstance(value, list) else value for key, value in fields})
+            fields = dict(description["architecture"])
+            network = CHSNet(**fields | {key: tuple(value) for key, value in fields.items() if isinstance(value, list)})
             resize_rule = ResizeRule(**description["resize_rule"])
-            model = cls(network, variables, float(description["density_scale"]), resize_rule, description["trained_on"])
+            scale, sigma = float(description["density_scale"]), float(description["sigma"])
+            model = cls(network, variables, scale, resize_rule, sigma, description["trained_on"])
         except InputError:
             raise
         except (AttributeError, KeyError, TypeError, ValueError) as error:

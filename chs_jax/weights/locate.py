@@ -6,11 +6,13 @@ from chs_jax.weights.folder import DESCRIPTION_FILE, Model, read_model
 from chs_jax.weights.workdir import CHECKPOINTS, read_selected_model
 from tfds_builders.errors import InputError
 
+BUNDLED = epath.Path(__file__).parent / "bundled"
+
 
 def open_model(path: epath.PathLike | None) -> Model:
-    """Reads a model folder, or the selected checkpoint of a workdir."""
-    if path is None:
-        raise InputError("Name a model: a workdir or a model folder.")
+    """Reads a model folder, or the selected checkpoint of a workdir. None and "bundled" mean the model that ships."""
+    if path is None or path == "bundled":
+        return read_model(BUNDLED)
     folder = epath.Path(path).expanduser()
     if folder.is_dir():
         if (folder / DESCRIPTION_FILE).exists():

@@ -14,6 +14,7 @@ from chs_jax.model.network import CHSNet, Variables
 from tfds_builders.errors import InputError
 
 StateDict = Mapping[str, np.ndarray]
+CONVOLUTION = (2, 3, 1, 0)
 
 
 class Port(NamedTuple):
@@ -35,12 +36,16 @@ def norm_layer(source: str, target: str) -> Iterator[Port]:
     yield Port(f"{source}.bias", f"params/{target}/bias")
 
 
+def batch_norm_layer(source: str, target: str) -> Iterator[Port]:
+    yield from norm_layer(source, f"{target}/norm")
+    yield Port(f"{source}.running_mean", f"batch_stats/{target}/norm/mean")
+    yield Port(f"{source}.running_var", f"batch_stats/{target}/norm/var")
+
+
 def conv_block(convolution: str, batch_norm: str | None, target: str) -> Iterator[Port]:
-    yield from weighted_layer(convolution, target, (2, 3, 1, 0))
+    yield from weighted_layer(convolution, target, CONVOLUTION)
     if batch_norm:
-        yield from norm_layer(batch_norm, f"{target}/norm")
-        yield Port(f"{batch_norm}.running_mean", f"batch_stats/{target}/norm/mean")
-        yield Port(f"{batch_norm}.running_var", f"batch_stats/{target}/norm/var")
+        yield from batch_norm_layer(batch_norm, target)
 
 
 def encoder_positions(network: CHSNet, layers_per_block: int) -> Iterator[tuple[int, str]]:

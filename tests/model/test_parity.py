@@ -86,7 +86,7 @@ def test_three_steps_of_the_real_train_step(variables):
     # The second of two very long epochs, at a constant rate, is the oracle's progress of 0.5.
     method = step.Method(TRAINING_NETWORK, Schedule(images=100, epochs=2, final_rate_ratio=1))
     state = method.initial_state(variables).replace(crops_seen=jnp.int32(100))
-    state = flax.jax_utils.replicate(state, jax.local_devices()[:1])
+    state = step.replicate(state, jax.local_devices()[:1])
     pixels = 255 * (seeded.images(2, 96, 96) * np.float32(IMAGENET_STD) + np.float32(IMAGENET_MEAN))
     batch = Batch(pixels[None], seeded.density(2, 96, 96).reshape(1, 2, 24, 4, 24, 4).sum((3, 5)) / 100)
 

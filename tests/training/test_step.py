@@ -1,4 +1,3 @@
-import flax.jax_utils
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +9,7 @@ from chs_jax import CHSNet, InputError
 from chs_jax.data.pipeline import Batch
 from chs_jax.model.network import initial_variables
 from chs_jax.training.schedule import Schedule, fit_batch
-from chs_jax.training.step import Method, parallel_step
+from chs_jax.training.step import Method, parallel_step, replicate
 from tests.helpers import TINY_NETWORK, relative_error
 
 RNG = np.random.default_rng(0)
@@ -21,7 +20,7 @@ def inputs(method, devices):
     variables = jax.jit(initial_variables, static_argnums=0)(method.network, jax.random.key(0))
     state = method.initial_state(variables).replace(crops_seen=jnp.int32(20))
     batch = Batch(PIXELS.reshape(devices, -1, 32, 32, 3), PEOPLE.reshape(devices, -1, 8, 8))
-    return flax.jax_utils.replicate(state, jax.local_devices()[:devices]), batch
+    return replicate(state, jax.local_devices()[:devices]), batch
 
 
 @pytest.mark.skipif(jax.local_device_count() < 2, reason="needs two devices")

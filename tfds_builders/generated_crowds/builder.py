@@ -8,12 +8,11 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from tfds_builders.builder import CrowdBuilder
-from tfds_builders.generated_crowds.scenes import draw_scene, scatter_heads
+from tfds_builders.generated_crowds.scenes import SIZE_WH, draw_scene, scatter_heads
 from tfds_builders.records import Sample
 from tfds_builders.sources import SourceFile
 
 _IMAGES = {"default": {"train": 120, "test": 30}, "tiny": {"train": 10, "test": 3}}
-_SIZE_WH = (256, 192)
 
 
 class GeneratedCrowds(CrowdBuilder):
@@ -28,11 +27,11 @@ class GeneratedCrowds(CrowdBuilder):
 
 def _sample(name: str, seed: list[int]) -> Sample:
     rng = np.random.default_rng(seed)
-    points_xy = scatter_heads(rng, _SIZE_WH, heads=int(rng.integers(120)))
+    points_xy = scatter_heads(rng, SIZE_WH, heads=int(rng.integers(120)))
 
     def draw() -> bytes:
         buffer = io.BytesIO()
-        draw_scene(np.random.default_rng([*seed, 1]), _SIZE_WH, points_xy).save(buffer, "PNG")
+        draw_scene(np.random.default_rng([*seed, 1]), SIZE_WH, points_xy).save(buffer, "PNG")
         return buffer.getvalue()
 
     return Sample(name, SourceFile(PurePosixPath(name), "drawn", draw), points_xy)

@@ -5,6 +5,7 @@ from PIL import Image, ImageDraw
 
 from tfds_builders.density import Points
 
+SIZE_WH = (256, 192)
 _SKINS = [(246, 208, 177), (224, 172, 125), (176, 122, 84), (120, 80, 56)]
 _HAIR = [(25, 20, 18), (70, 45, 25), (120, 90, 45)]
 

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint
+
+install: .venv/.installed
+
+demo: install
+	$(BIN)/chs train --config=demo
+	$(BIN)/python -m tfds_builders.generated_crowds runs/demo/crowd.png
+	$(BIN)/chs predict runs/demo/crowd.png --model=runs/demo --heatmaps=runs/demo --json
+
+test: .venv/.installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# Compiling every installed file ahead of time would take longer than the demo.
+.venv/.installed: pyproject.toml requirements.txt | $(BIN)/python
+	$(BIN)/pip install --quiet --no-compile --editable .
+	touch $@
+
+.venv/.installed-dev: pyproject.toml requirements.txt | $(BIN)/python
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev,video]'
+	touch $@ .venv/.installed

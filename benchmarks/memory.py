@@ -1,0 +1,76 @@
+"""Peak memory and time of the jobs that could grow without bound: python -m benchmarks.memory JOB"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.survival import MAIN
+from tfds_builders.generated_crowds.scenes import draw_scene, scatter_heads
+
+
+def measure(title: str, *arguments: object) -> None:
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, str(MAIN), *map(str, arguments)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{title} failed")
+    print(f"{title}: {time.perf_counter() - start:.1f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB", flush=True)
+
+
+def labelled_folder(folder: Path, images: int, size_wh: tuple[int, int], heads: int) -> Path:
+    """One drawn scene under many names. Nothing in a prepare is shared between images."""
+    rng = np.random.default_rng(0)
+    points_xy = scatter_heads(rng, size_wh, heads)
+    folder.mkdir()
+    draw_scene(rng, size_wh, points_xy).save(folder / "0.jpg", quality=92)
+    np.savetxt(folder / "0.txt", points_xy, "%.1f")
+    for number in range(1, images):
+        for suffix in (".jpg", ".txt"):
+            (folder / f"{number}{suffix}").hardlink_to(folder / f"0{suffix}")
+    return folder
+
+
+def prepare(folder: Path) -> None:
+    for size_wh, heads, numbers in [((6000, 4000), 12_000, (10, 40)), ((1024, 768), 500, (300, 3000))]:
+        for images in numbers:
+            source = labelled_folder(folder / f"{heads}-{images}", images, size_wh, heads)
+            title = f"prepare {images} images of {size_wh[0]}x{size_wh[1]} with {heads} heads"
+            measure(title, "prepare", "--config=custom", "--config.data.source", source, "--config.data.cache", folder)
+
+
+def train(folder: Path) -> None:
+    for epochs in (40, 400):
+        measure(
+            f"the demo for {epochs} epochs",
+            "--config=demo",
+            "--config.epochs",
+            epochs,
+            "--workdir",
+            folder / str(epochs),
+        )
+
+
+def predict(folder: Path, model: str) -> None:
+    photo = labelled_folder(folder / "photo", 1, (8000, 6000), 5000) / "0.jpg"
+    measure("predict 48 megapixels", "predict", photo, "--model", model, "--heatmaps", folder)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", choices=["prepare", "train", "predict"])
+    parser.add_argument("--model", default="bundled", help="for predict")
+    flags = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        {"prepare": prepare, "train": train, "predict": lambda path: predict(path, flags.model)}[flags.job](
+            Path(folder)
+        )
+
+
+if __name__ == "__main__":
+    main()

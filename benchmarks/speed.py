@@ -1,0 +1,95 @@
+"""chs-jax beside PyTorch on whatever device is there: python -m benchmarks.speed
+
+Each contender lives in a process of its own, and they take turns, so that a noisy neighbour slows all alike.
+"""
+
+import argparse
+import contextlib
+import multiprocessing
+import os
+import resource
+import statistics
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+from benchmarks import contenders
+from benchmarks.contenders import Job
+
+_work: contenders.Work
+
+
+def _start(library: str, job: Job, style: str) -> None:
+    global _work
+    _work = (contenders.ours if library == "chs-jax" else contenders.pytorch)(job, style)
+    _work()
+
+
+def _time(at_least_seconds: float = 1.0) -> float:
+    start, calls = time.perf_counter(), 0
+    while time.perf_counter() - start < at_least_seconds:
+        _work()
+        calls += 1
+    return (time.perf_counter() - start) / calls
+
+
+def _peak_gigabytes() -> float:
+    """Of the accelerator if there is one, and otherwise of the process."""
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
+        return torch.cuda.max_memory_allocated() / 1e9
+    if (jax := sys.modules.get("jax")) and (stats := jax.local_devices()[0].memory_stats()):
+        return stats["peak_bytes_in_use"] / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def _device() -> tuple[str, str]:
+    import jax
+
+    return jax.default_backend(), f"{jax.local_devices()[0].device_kind}, {os.cpu_count()} cores, jax {jax.__version__}"
+
+
+def _process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def race(job: Job, entries: list[tuple[str, str]], rounds: int) -> None:
+    with contextlib.ExitStack() as stack:
+        processes = {entry: stack.enter_context(_process()) for entry in entries}
+        for (library, style), process in processes.items():
+            process.submit(_start, library, job, style).result()
+        laps = [{entry: process.submit(_time).result() for entry, process in processes.items()} for _ in range(rounds)]
+        peaks = {entry: process.submit(_peak_gigabytes).result() for entry, process in processes.items()}
+    seconds = {entry: statistics.median(lap[entry] for lap in laps) for entry in entries}
+    written = seconds["PyTorch", "as written"]
+    tuned = min(own for (library, _), own in seconds.items() if library == "PyTorch")
+    print(f"\n{job.kind}: {job.batch} x {job.size_hw[0]}x{job.size_hw[1]}, stride {job.stride}")
+    print(f"{'':<22}{'seconds':>9}{'peak GB':>9}{'vs as written':>15}{'vs tuned':>10}")
+    for entry, own in seconds.items():
+        ratios = f"{written / own:>14.2f}x{tuned / own:>9.2f}x"
+        print(f"{', '.join(entry):<22}{own:>9.4f}{peaks[entry]:>9.1f}{ratios}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", nargs="+", choices=["train", "predict"], default=["train", "predict"])
+    parser.add_argument("--stride", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which takes minutes")
+    flags = parser.parse_args()
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The GPU is shared with PyTorch.
+    with _process() as process:
+        platform, description = process.submit(_device).result()
+    print(description)
+    on_cpu = platform == "cpu"
+    peers = [("PyTorch", style) for style in ["as written", "bfloat16", "compiled"][: 2 if flags.no_compile else 3]]
+    jobs = {
+        "train": Job("train", 2 if on_cpu else 8, (512, 512), flags.stride),
+        "predict": Job("predict", 1, (768, 1024), flags.stride),
+    }
+    for kind in flags.jobs:
+        precisions = ["float32", "bfloat16"] if on_cpu else ["bfloat16"]
+        race(jobs[kind], peers + [("chs-jax", precision) for precision in precisions], flags.rounds)
+
+
+if __name__ == "__main__":
+    main()

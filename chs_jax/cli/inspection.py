@@ -1,0 +1,70 @@
+"""What `chs evaluate` and `chs audit` share: a model, a split, and files to write."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from chs_jax.config.datasets import prepared_builders
+from chs_jax.config.loading import load_config
+from chs_jax.data import datasets
+from chs_jax.predict.counter import Counter, load
+from chs_jax.predict.tables import csv_rows
+from tfds_builders.errors import InputError
+from tfds_builders.records import UNLABELLED
+from tfds_builders.sources import absolute
+
+
+def open_model_and_splits(flags: argparse.Namespace) -> tuple[Counter, dict[str, list[datasets.Item]]]:
+    counter = load(flags.model, precision=flags.precision)
+    # Images are prepared at the model's own size, so that they are resized once, as `chs predict` does it.
+    rule = counter.model.resize_rule
+    sizes = {"data.min_side": str(rule.min_side), "data.max_side": str(rule.max_side)}
+    data = load_config(flags.config, sizes | flags.overrides).data
+    for output in (flags.csv, flags.report, getattr(flags, "submission", None)):
+        if (
+            output
+            and data.source
+            and output.exists()
+            and output.resolve().is_relative_to(absolute(Path(data.source)).resolve())
+        ):
+            raise InputError(f"Writing {output} would overwrite a file of the data set. Choose another name.")
+    return counter, datasets.splits(prepared_builders(data))
+
+
+def labelled_items(splits: dict[str, list[datasets.Item]], split: str) -> list[datasets.Item]:
+    """`train` is all that the data set calls so, with the tenth that training holds out as `validation`."""
+    items = (
+        [item for own in splits.values() for item in own if item.split == "train"]
+        if split == "train"
+        else splits[split]
+    )
+    if not items:
+        way_out = "Choose another --split" + (
+            ", or write predictions with --submission." if UNLABELLED in splits else "."
+        )
+        raise InputError(f"The data set has no labelled {split} images. {way_out}")
+    return items
+
+
+def title(kind: str, flags: argparse.Namespace) -> str:
+    model = Path(flags.model or "bundled").name
+    return f"{kind} of {Path(flags.config).stem}, {flags.split} split, with the model {model}"
+
+
+def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    with csv_rows(path, list(rows[0]) if rows else []) as write_row:
+        for row in rows:
+            write_row(row)
+
+
+def write_text(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    rows = [[cell if cell.isprintable() else ascii(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -1,0 +1,92 @@
+"""A model's errors on a split, image by image and in summary."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from chs_jax.data.datasets import Example, Item
+from chs_jax.evaluation.metrics import GAME_LEVELS, bootstrap_intervals, count_errors, grid_error, nae, predictions
+from chs_jax.predict.counter import Counter
+from chs_jax.predict.prediction import Prediction
+
+MEAN = "mean"
+
+
+@dataclasses.dataclass(frozen=True)
+class ImageScore:
+    item: Item
+    # By head, and for their `MEAN`.
+    counts: dict[str, float]
+    grid_errors: dict[str, list[float]]
+
+    @property
+    def error(self) -> float:
+        return self.counts[MEAN] - self.item.count
+
+    def as_row(self) -> dict[str, Any]:
+        row = {"dataset": self.item.dataset, "image": self.item.name, "labelled": self.item.count}
+        row |= {"predicted": self.counts[MEAN], "error": self.error}
+        row |= {f"predicted_{head}": count for head, count in self.counts.items() if head != MEAN}
+        return row | {f"game{level}": error for level, error in zip(GAME_LEVELS, self.grid_errors[MEAN], strict=True)}
+
+
+def score_images(counter: Counter, items: Sequence[Item]) -> list[ImageScore]:
+    counted = predictions(counter, items, "Evaluating")
+    return [_score(item, *result) for item, result in zip(items, counted, strict=True)]
+
+
+def _score(item: Item, example: Example, prediction: Prediction) -> ImageScore:
+    grid_errors = {
+        head: [grid_error(cells, example.points_xy / example.image.size, level) for level in GAME_LEVELS]
+        for head, cells in {MEAN: prediction.cells, **prediction.head_cells}.items()
+    }
+    return ImageScore(item, {MEAN: prediction.count, **prediction.head_counts}, grid_errors)
+
+
+def summarise(scores: Sequence[ImageScore]) -> dict[str, Any]:
+    """The errors of the heads' mean, with each head's own under "heads"."""
+    heads = {head: _summary_of(head, scores) for head in scores[0].counts}
+    return {**heads.pop(MEAN), "heads": heads}
+
+
+def _summary_of(head: str, scores: Sequence[ImageScore]) -> dict[str, Any]:
+    labelled = np.array([score.item.count for score in scores], float)
+    predicted = np.array([score.counts[head] for score in scores])
+    games: Float[np.ndarray, " levels"] = np.mean([score.grid_errors[head] for score in scores], axis=0)
+    halves = zip(("less_crowded", "more_crowded"), np.array_split(np.argsort(labelled, kind="stable"), 2), strict=True)
+    return {
+        **count_errors(predicted, labelled),
+        "images": len(scores),
+        **bootstrap_intervals(predicted, labelled),
+        "nae": nae(predicted, labelled),
+        **{f"game{level}": float(game) for level, game in zip(GAME_LEVELS, games, strict=True)},
+        **{name: count_errors(predicted[half], labelled[half]) if half.size else None for name, half in halves},
+    }
+
+
+def summary_table(summary: dict[str, Any]) -> list[list[str]]:
+    """A row for each measure and a column for each head, as text."""
+    columns = {MEAN: summary, **summary["heads"]}
+
+    def number(value: float | None, digits: int = 1) -> str:
+        return "-" if value is None else f"{value:.{digits}f}"
+
+    def cells(own: dict[str, Any]) -> dict[str, str]:
+        texts = {}
+        for key in ("mae", "rmse"):
+            texts[f"{key.upper()} (95% interval)"] = "{:.1f} ({:.1f} to {:.1f})".format(
+                own[key], *own[f"{key}_interval"]
+            )
+        texts["NAE"] = number(own["nae"], 3)
+        texts |= {f"GAME({level})": number(own[f"game{level}"]) for level in GAME_LEVELS}
+        for half in ("less", "more"):
+            errors = own[f"{half}_crowded"] or {}
+            texts[f"MAE / RMSE, {half} crowded half"] = f"{number(errors.get('mae'))} / {number(errors.get('rmse'))}"
+        return texts
+
+    by_column = [cells(own) for own in columns.values()]
+    rows = [[measure, *(texts[measure] for texts in by_column)] for measure in by_column[0]]
+    return [[f"{summary['images']} images", *columns], *rows]

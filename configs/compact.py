@@ -1,0 +1,42 @@
+"""The recipe of the bundled model: a small CHS-Net on ShanghaiTech A and B together.
+
+    python main.py --config=configs/compact.py
+
+docs/model.md has its training time and scores.
+"""
+
+from ml_collections import ConfigDict
+
+from chs_jax.config.defaults import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.data.datasets = ("shanghaitech/part_a", "shanghaitech/part_b")
+    config.data.sigma = 8.0
+    config.data.crop = 256
+    config.data.min_scale = 0.6
+    config.data.max_scale = 1.6
+    config.data.blank_probability = 0.02
+    config.model.encoder = "resnet18"
+    config.model.frozen_stages = 2
+    config.model.stride = 8
+    config.model.head_width = 128
+    config.model.head_depth = 2
+    config.model.feedforward_width = 256
+    config.model.regressor_widths = (64, 32)
+    config.model.dropout = 0.0
+    config.model.gradient_leak = 0.1
+    config.loss.density_scale = 10.0
+    config.loss.max_noise_ratio = 0.02
+    config.loss.max_blend = 0.5
+    config.loss.pooled_weight = 0.25
+    config.optimizer.learning_rate = 7e-4
+    config.optimizer.final_rate_ratio = 0.02
+    config.optimizer.l2 = 0.0
+    config.optimizer.warmup_epochs = 2.0
+    config.optimizer.max_gradient_norm = 1.0
+    config.optimizer.average_decay = 0.998
+    config.epochs = 120
+    config.eval_every_epochs = 10
+    return config

@@ -1,0 +1,20 @@
+import pytest
+
+from tests.helpers import EXPECTED, relative_error
+from tests.reference import seeded
+
+torch = pytest.importorskip("torch")
+
+
+def test_the_pytorch_peer_matches_the_oracle():
+    from benchmarks.peer import PeerNet, peer_loss
+
+    network = PeerNet(stride=4, dropout=0)
+    network.load_state_dict({name: torch.from_numpy(tensor) for name, tensor in seeded.state_dict().items()})
+    with torch.no_grad():
+        conv, transformer = network.eval()(torch.from_numpy(seeded.images(1, 107, 150)).permute(0, 3, 1, 2))
+        assert relative_error(conv.numpy(), EXPECTED["eval/stride4/107x150/conv"]) < 1e-4
+        assert relative_error(transformer.numpy(), EXPECTED["eval/stride4/107x150/tran"]) < 1e-4
+        maps = network.train()(torch.from_numpy(seeded.images(2, 96, 96)).permute(0, 3, 1, 2))
+    target = torch.from_numpy(seeded.density(2, 96, 96).reshape(2, 24, 4, 24, 4).sum((2, 4)))
+    assert float(peer_loss(*maps, target, progress=0.5)) == pytest.approx(EXPECTED["train/losses"][0], rel=1e-4)

@@ -1,0 +1,146 @@
+"""Real processes on loopback."""
+
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+import pytest
+from etils import epath
+from jax.flatten_util import ravel_pytree
+
+import chs_jax
+from benchmarks import survival
+from chs_jax.training import hosts
+from chs_jax.weights.workdir import read_item, read_records, saved_steps
+from tests.helpers import ROOT, crowd, relative_error, tiny_flags
+
+# The devices draw different dropout masks for a crop when they hold different shares of the batch.
+SETTINGS = {"model__dropout": 0, "epochs": 4}
+
+
+@pytest.fixture
+def launch():
+    started = []
+
+    def start(flags_by_host, devices):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        count = len(flags_by_host)
+        for host, flags in enumerate(flags_by_host):
+            joining = [f"--coordinator={address}", f"--hosts={count}", f"--host={host}"] if count > 1 else []
+            environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+            command = [sys.executable, ROOT / "main.py", *flags, *joining]
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+            started.append(subprocess.Popen(command, env=environment, **pipes))
+        return started[-count:]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def finish(processes, status=0):
+    outputs = [process.communicate(timeout=240) for process in processes]
+    assert [process.returncode for process in processes] == [status] * len(processes), outputs
+    return outputs
+
+
+def wait_for_checkpoint(workdir, processes, after=0):
+    while max(saved_steps(epath.Path(workdir)), default=0) <= after:
+        assert all(process.poll() is None for process in processes)
+        time.sleep(0.02)
+
+
+def last_weights(workdir):
+    return read_item(epath.Path(workdir), read_records(epath.Path(workdir))[-1], "weights")
+
+
+def test_two_hosts_with_two_devices_end_where_one_with_four_does(launch, tmp_path):
+    # The hosts prepare their data on separate disks.
+    flags = [tiny_flags(tmp_path / "two", data__cache=tmp_path / str(host), **SETTINGS) for host in (0, 1)]
+    (leader_output, _), (other_output, _) = finish(launch(flags, devices=2))
+    ((single_output, _),) = finish(launch([tiny_flags(tmp_path / "one", **SETTINGS)], devices=4))
+
+    # Adam turns the rounding noise in a gradient that is truly zero, as a bias's before BatchNorm is, into steps.
+    two, one = (
+        [
+            leaf
+            for path, leaf in jax.tree.leaves_with_path(last_weights(tmp_path / run))
+            if path[-1].key in ("kernel", "scale")
+        ]
+        for run in ("two", "one")
+    )
+    assert relative_error(ravel_pytree(two)[0], ravel_pytree(one)[0]) < 1e-4
+    assert "mae" not in other_output
+    shared, single = json.loads(leader_output), json.loads(single_output)
+    assert (shared["images"], shared["mae"]) == (3, pytest.approx(single["mae"], rel=1e-2))
+    assert len(list((tmp_path / "two" / "tensorboard").iterdir())) == 1
+    assert np.isfinite(chs_jax.load(tmp_path / "two").predict(crowd()[0]).count)
+
+
+def test_a_job_outlives_a_signal_and_a_dead_host_and_resumes_on_other_devices(launch, tmp_path, chs):
+    flags = tiny_flags(tmp_path, checkpoint_minutes=0.002, eval_every_epochs=1000, **SETTINGS | {"epochs": 200})
+    processes = launch([flags] * 2, devices=2)
+    wait_for_checkpoint(tmp_path, processes)
+    processes[1].send_signal(signal.SIGTERM)
+    outputs = finish(processes, status=130)
+    stopped_at = saved_steps(epath.Path(tmp_path))[-1]
+    assert all(f"Stopped and saved at step {stopped_at}" in errors for _, errors in outputs)
+
+    leader, other = launch([flags] * 2, devices=2)
+    wait_for_checkpoint(tmp_path, [leader, other], after=stopped_at)
+    other.kill()
+    leader.communicate(timeout=120)
+    assert leader.returncode != 0
+
+    resumed = chs(*flags)
+    assert "Resuming" in resumed.err
+    assert resumed.lines[0]["checkpoint"]["epoch"] == 200
+
+
+def test_a_workdir_that_is_not_shared_is_refused_at_the_start(launch, tmp_path):
+    outputs = finish(launch([tiny_flags(tmp_path / str(host)) for host in (0, 1)], devices=1), status=1)
+    assert all("do not share" in errors and "Traceback" not in errors for _, errors in outputs)
+
+
+def test_a_run_that_is_killed_again_and_again_ends_bit_for_bit_the_same(chs, tmp_path):
+    flags, rng = tiny_flags("unused", epochs=150, eval_every_epochs=30), random.Random(0)
+    for during_save in (True, False, True):
+        survival.kill_once(flags, tmp_path / "broken", rng, during_save=during_save)
+    for run in ("broken", "unbroken"):
+        assert chs(*flags, f"--workdir={tmp_path / run}").status == 0
+    assert survival.final_state(tmp_path / "broken") == survival.final_state(tmp_path / "unbroken")
+
+
+SLURM = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "localhost", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
+
+
+@pytest.mark.parametrize(
+    ("environment", "launcher"),
+    [
+        ({}, None),
+        (SLURM | {"SLURM_NTASKS": "1"}, None),
+        (SLURM | {"SLURM_NTASKS": "8"}, "slurm"),
+        ({"OMPI_MCA_orte_hnp_uri": "1.0;tcp://127.0.0.1:1", "OMPI_COMM_WORLD_SIZE": "2"}, "ompi"),
+    ],
+)
+def test_only_a_launcher_of_several_processes_is_joined(monkeypatch, environment, launcher):
+    joined = []
+    monkeypatch.setattr(jax.distributed, "initialize", lambda **settings: joined.append(settings))
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    hosts.join()
+    assert [settings["cluster_detection_method"] for settings in joined] == ([launcher] if launcher else [])
+
+
+def test_half_of_the_flags_is_refused(chs):
+    assert "together" in chs("--config=demo", "--hosts=2").err
