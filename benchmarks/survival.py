@@ -54,9 +54,7 @@ def main() -> int:
         cut_saves = sum(kill_once(flags, broken, rng, during_save=kill % 2 == 1) for kill in range(kills))
         start(flags, broken).wait()
         same = final_state(broken) == final_state(unbroken)
-    print(
-        f"{kills} kills, {cut_saves} of them during a save: the end is {'bit for bit the same' if same else 'DIFFERENT'}"
-    )
+    print(f"{kills} kills, {cut_saves} of them during a save: the end is {'identical' if same else 'DIFFERENT'}")
     return 0 if same else 1
 
 

@@ -67,9 +67,9 @@ def rebin(
 ) -> Float[np.ndarray, "rows columns"]:
     """Resamples a box of the map, by default all of it, onto a grid of `size_hw`. Keeps the box's sum."""
     left, top, right, bottom = box_ltrb or (0, 0, density.shape[1], density.shape[0])
-    first_column = int(left)
-    window = density[:, first_column : int(np.ceil(right))]
-    down = _overlaps(top, bottom, size_hw[0], density.shape[0])
+    first_row, first_column = int(top), int(left)
+    window = density[first_row : int(np.ceil(bottom)), first_column : int(np.ceil(right))]
+    down = _overlaps(top - first_row, bottom - first_row, size_hw[0], window.shape[0])
     across = _overlaps(left - first_column, right - first_column, size_hw[1], window.shape[1])
     return np.ascontiguousarray((across @ (down @ window).T).T)
 

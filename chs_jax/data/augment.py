@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, UInt8
 from PIL import Image
 
-from chs_jax.data.datasets import Example
+from chs_jax.data.decoded import Decoded
 from chs_jax.model.network import IMAGENET_MEAN
 from tfds_builders.density import rebin
 
@@ -24,17 +24,20 @@ class Augmentation:
     blank_probability: float = 0.0
 
     def __call__(
-        self, example: Example, rng: np.random.Generator
+        self, example: Decoded, rng: np.random.Generator
     ) -> tuple[UInt8[np.ndarray, "crop crop 3"], Float[np.ndarray, "cells cells"]]:
         """Returns a crop, and the people in each of its stride x stride cells."""
-        image, density = _at_least(example, self.crop)
+        pixels, density = _at_least(example, self.crop)
+        height, width = density.shape
         scale = rng.uniform(self.min_scale, self.max_scale)
-        if min(image.size) * scale < self.crop:
+        if min(height, width) * scale < self.crop:
             scale = 1
         # Choosing the crop first means that only its own pixels are resampled.
-        left, top = (int(rng.integers(int(size * scale) - self.crop, endpoint=True)) / scale for size in image.size)
-        box = (left, top, min(left + self.crop / scale, image.width), min(top + self.crop / scale, image.height))
-        crop = image.resize((self.crop, self.crop), Image.Resampling.BILINEAR, box)
+        left, top = (
+            int(rng.integers(int(size * scale) - self.crop, endpoint=True)) / scale for size in (width, height)
+        )
+        box = (left, top, min(left + self.crop / scale, width), min(top + self.crop / scale, height))
+        crop = _resample(pixels, box, self.crop)
         target = rebin(density, (self.crop // self.stride,) * 2, box)
         if rng.random() < self.grey_probability:
             crop = crop.convert("L").convert("RGB")
@@ -55,11 +58,23 @@ def _blank(side: int, rng: np.random.Generator) -> UInt8[np.ndarray, "side side 
     )
 
 
-def _at_least(example: Example, side: int) -> tuple[Image.Image, Float[np.ndarray, "height width"]]:
+def _resample(
+    pixels: UInt8[np.ndarray, "height width 3"], box: tuple[float, float, float, float], side: int
+) -> Image.Image:
+    reach = 2 + (box[2] - box[0]) / side  # Of the filter, beyond the box.
+    left, top = (int(max(0, edge - reach)) for edge in box[:2])
+    window = Image.fromarray(np.ascontiguousarray(pixels[top : int(box[3] + reach), left : int(box[2] + reach)]))
+    return window.resize(
+        (side, side), Image.Resampling.BILINEAR, (box[0] - left, box[1] - top, box[2] - left, box[3] - top)
+    )
+
+
+def _at_least(example: Decoded, side: int) -> Decoded:
     """Puts an image that is smaller than the crop on an empty canvas."""
-    width, height = example.image.size
-    if min(width, height) >= side:
-        return example.image, example.density
-    canvas = Image.new("RGB", (max(width, side), max(height, side)), _NEUTRAL)
-    canvas.paste(example.image)
-    return canvas, np.pad(example.density, [(0, canvas.height - height), (0, canvas.width - width)])
+    height, width = example.density.shape
+    if min(height, width) >= side:
+        return example
+    density = np.pad(example.density, [(0, max(0, side - height)), (0, max(0, side - width))])
+    pixels = np.full((*density.shape, 3), _NEUTRAL, np.uint8)
+    pixels[:height, :width] = example.pixels
+    return Decoded(pixels, density)

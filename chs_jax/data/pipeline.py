@@ -9,6 +9,7 @@ from jaxtyping import Float, UInt8
 
 from chs_jax.data.augment import Augmentation
 from chs_jax.data.datasets import Item
+from chs_jax.data.decoded import DecodedCache
 from tfds_builders.parallel import usable_cores
 
 
@@ -29,12 +30,12 @@ def training_batches(
 ) -> grain.DatasetIterator[Batch]:
     """Yields this host's share of each global batch, without end. Every epoch visits each image once."""
     order = grain.MapDataset.source(items).shuffle(seed).repeat()
-    share = batch_size // hosts
+    share, cache = batch_size // hosts, DecodedCache()
 
     def crop(index: int) -> Batch:
         step, offset = divmod(index, share)
         position = start + step * batch_size + host * share + offset
-        return Batch(*augmentation(order[position].read(), np.random.default_rng([seed, position])))
+        return Batch(*augmentation(cache.read(order[position]), np.random.default_rng([seed, position])))
 
     # Grain's defaults would buffer 500 crops.
     options = grain.ReadOptions(num_threads=min(usable_cores(), 32), prefetch_buffer_size=max(4 * share, 32))

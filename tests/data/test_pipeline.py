@@ -8,6 +8,7 @@ from PIL import Image
 
 from chs_jax.data import datasets
 from chs_jax.data.augment import Augmentation
+from chs_jax.data.decoded import Decoded, DecodedCache
 from chs_jax.data.pipeline import training_batches
 
 
@@ -16,7 +17,7 @@ def bright_where_dense(size_wh, seed=0):
     blocks = np.random.default_rng(seed).integers(0, 255, (12, 12), np.uint8)
     red = Image.fromarray(blocks).resize(size_wh, Image.Resampling.BILINEAR)
     image = Image.merge("RGB", [red, *[Image.new("L", size_wh)] * 2])
-    return datasets.Example(image, np.zeros((0, 2)), np.asarray(red, np.float32))
+    return Decoded(np.asarray(image), np.asarray(red, np.float32))
 
 
 @given(st.integers(64, 200), st.integers(64, 200), st.floats(0.5, 2), st.integers(0, 100))
@@ -74,3 +75,17 @@ def test_resuming_and_sharing_out_give_the_same_stream(splits):
     shares = [stream(splits["train"], 6, host=host, hosts=2) for host in (0, 1)]
     assert np.array_equal(np.concatenate(shares, axis=1), whole)
     assert not np.array_equal(stream(splits["train"], 6, seed=1), whole)
+
+
+def test_images_read_the_same_from_the_cache_and_past_its_capacity(splits):
+    cache = DecodedCache(capacity=1_000_000)
+    for item in splits["train"] * 2:
+        example, decoded = item.read(), cache.read(item)
+        assert np.array_equal(decoded.pixels, example.image)
+        assert np.array_equal(decoded.density, example.density)
+    assert len(cache._stored) == 2
+
+
+def test_blank_crops_have_nobody_in_them():
+    pixels, people = Augmentation(32, 4, blank_probability=1)(bright_where_dense((64, 64)), np.random.default_rng(0))
+    assert (pixels.shape, people.shape, people.any()) == ((32, 32, 3), (8, 8), False)

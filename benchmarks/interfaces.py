@@ -1,0 +1,107 @@
+"""Times what users call, through the command and through Python: python -m benchmarks.interfaces --source=DIR"""
+
+import argparse
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from PIL import Image
+
+import chs_jax
+from benchmarks.memory import labelled_folder
+from benchmarks.survival import MAIN
+from chs_jax.data import datasets
+from chs_jax.data.augment import Augmentation
+from chs_jax.data.pipeline import training_batches
+from chs_jax.predict import video
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def command(*arguments: object, compiled: Path) -> float:
+    """`compiled` is the compilation cache, which starts empty."""
+    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(compiled)}
+    words = [sys.executable, str(MAIN), *map(str, arguments)]
+    return seconds(lambda: subprocess.run(words, env=environment, check=True, capture_output=True))
+
+
+def time_pictures(photo: Path, model: str, scratch: Path) -> None:
+    print(f"chs --help: {command('--help', compiled=scratch):.2f} s")
+    counter = chs_jax.load(model)
+    for size_wh in [(160, 120), (1024, 768), (3840, 2160)]:
+        path = scratch / f"{size_wh[0]}.jpg"
+        Image.open(photo).resize(size_wh).save(path)
+        first, again = (command("predict", path, "--model", model, compiled=scratch / path.stem) for _ in range(2))
+        counter.predict(path)
+        warm = seconds(lambda path=path: counter.predict(path))  # type: ignore[misc]
+        print(f"{size_wh[0]}x{size_wh[1]}: command {first:.1f} s at first, {again:.1f} s again; Python {warm:.2f} s")
+
+    with video.VideoWriter(scratch / "clip.mp4") as writer:
+        for frame in range(50):
+            writer.write(Image.open(photo).resize((1280, 720)), frame / 25)
+    frames = (frame.picture for frame in video.read_frames(scratch / "clip.mp4"))
+    whole = command("predict", scratch / "clip.mp4", "--model", model, compiled=scratch / "video")
+    print(
+        f"50 frames of 720p: command {whole:.1f} s; Python {seconds(lambda: list(counter.predict_many(frames))):.1f} s"
+    )
+
+
+def time_folders(source: Path, model: str, scratch: Path) -> None:
+    rule = chs_jax.load(model).model.resize_rule
+    for part, title in [("A", "mixed sizes"), ("B", "one size")]:
+        photos = sorted(source.glob(f"part_{part}*/test_data/images/*.jpg"))[:182]
+        sizes = [rule.size_for(Image.open(photo).size) for photo in photos]
+        whole = command("predict", *photos, "--model", model, compiled=scratch / part)
+        megapixels = sum(width * height for width, height in sizes) / 1e6
+        print(
+            f"{len(photos)} photos of {title}: {whole:.1f} s, {whole / megapixels:.3f} s a megapixel, compiling included"
+        )
+
+
+def time_pipeline(source: Path, scratch: Path) -> None:
+    large = labelled_folder(scratch / "large", 12, (6000, 4000), 12_000)
+    builders = {
+        "Part A": datasets.prepare("shanghaitech/part_a", source=str(source)),
+        "6000x4000": datasets.prepare("custom_crowd", source=str(large), cache=str(scratch)),
+    }
+    cores = sorted(os.sched_getaffinity(0))
+    for (title, builder), used in itertools.product(builders.items(), sorted({1, len(cores)})):
+        os.sched_setaffinity(0, cores[:used])  # The pipeline's threads inherit this.
+        items = datasets.items_of(builder, "train")
+        batches = training_batches(items, Augmentation(512, 2), seed=0, batch_size=8)
+        rates = [
+            8 * steps / seconds(lambda: sum(1 for _ in itertools.islice(batches, steps)))
+            for steps in (len(items) // 8 + 1, 100)
+        ]
+        batches.close()
+        print(
+            f"pipeline, {title}, {used} core(s): {rates[0]:.0f} crops a second in the first epoch, then {rates[1]:.0f}"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--source", type=Path, required=True, help="ShanghaiTech")
+    parser.add_argument("--model", default="bundled")
+    parser.add_argument("--only", choices=["pictures", "folders", "pipeline"])
+    flags = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        if flags.only in (None, "pictures"):
+            time_pictures(next(flags.source.glob("part_B*/test_data/images/IMG_1.jpg")), flags.model, Path(scratch))
+        if flags.only in (None, "folders"):
+            time_folders(flags.source, flags.model, Path(scratch))
+        if flags.only in (None, "pipeline"):
+            time_pipeline(flags.source, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

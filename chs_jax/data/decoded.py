@@ -1,0 +1,54 @@
+"""Decodes each training image once. After that a crop costs the same, however large its image is."""
+
+import contextlib
+import mmap
+import os
+import shutil
+import tempfile
+import threading
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from chs_jax.data.datasets import Item
+
+_MAX_BYTES = 256 * 2**30
+
+
+class Decoded(NamedTuple):
+    pixels: UInt8[np.ndarray, "height width 3"]
+    density: Float[np.ndarray, "height width"]
+
+
+class DecodedCache:
+    """Keeps arrays in a nameless temporary file, which the system caches as memory allows and frees on any exit.
+
+    It takes at most half of the temporary folder's free space. Images beyond that are decoded every time.
+    """
+
+    def __init__(self, capacity: int | None = None) -> None:
+        self._capacity = capacity or max(1, min(shutil.disk_usage(tempfile.gettempdir()).free // 2, _MAX_BYTES))
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as this object
+        self._file.truncate(self._capacity)  # Sparse: only what is written takes space.
+        self._view = mmap.mmap(self._file.fileno(), self._capacity, access=mmap.ACCESS_READ)
+        self._stored: dict[Item, Decoded] = {}
+        self._used = 0
+        self._lock = threading.Lock()
+
+    def read(self, item: Item) -> Decoded:
+        if item in self._stored:
+            return self._stored[item]
+        example = item.read()
+        decoded = Decoded(np.asarray(example.image), example.density)
+        with self._lock, contextlib.suppress(OSError):  # A full disk only costs speed.
+            if item not in self._stored and self._used + sum(part.nbytes for part in decoded) <= self._capacity:
+                self._stored[item] = Decoded(*map(self._append, decoded))
+        return decoded
+
+    def _append(self, array: np.ndarray) -> np.ndarray:
+        offset = self._used
+        self._used += array.nbytes + -array.nbytes % 64
+        if os.pwrite(self._file.fileno(), array.data, offset) < array.nbytes:
+            raise OSError("short write")
+        return np.ndarray(array.shape, array.dtype, self._view, offset)

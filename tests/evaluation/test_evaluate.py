@@ -1,0 +1,131 @@
+import csv
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from chs_jax.data import datasets
+from chs_jax.evaluation.metrics import bootstrap_intervals, count_errors, grid_error, nae
+from tests.builders import miniatures
+from tests.helpers import crowd, write
+
+AWKWARD = "=<img src=x onerror=document.title=1>&amp;.png"
+
+
+def test_errors_by_hand():
+    predicted, labelled = np.array([13.0, 16, 2]), np.array([10.0, 20, 0])
+    assert count_errors(predicted, labelled) == pytest.approx({"mae": 3, "rmse": (29 / 3) ** 0.5})
+    assert nae(predicted, labelled) == pytest.approx(0.25)
+    assert nae(predicted, 0 * labelled) is None
+
+
+def test_the_bootstrap_interval_is_two_standard_errors_wide():
+    errors = np.random.default_rng(0).uniform(0, 10, 400)
+    margin = 1.96 * errors.std() / 20
+    interval = bootstrap_intervals(errors, np.zeros(400))["mae_interval"]
+    assert interval == pytest.approx([errors.mean() - margin, errors.mean() + margin], abs=0.04)
+
+
+def test_game_sees_a_count_that_is_right_but_in_the_wrong_place():
+    cells = np.zeros((8, 16), np.float32)
+    cells[0, 15] = 1
+    assert [grid_error(cells, np.array([[0.6, 0.1]]), level) for level in range(3)] == [0, 0, 2]
+
+
+@given(st.integers(1, 20), st.integers(1, 20), st.integers(0, 30))
+def test_game_starts_at_the_count_s_error_and_never_falls(rows, columns, heads):
+    rng = np.random.default_rng(0)
+    cells, fractions_xy = rng.random((rows, columns), np.float32), rng.uniform(-0.1, 1.1, (heads, 2))
+    games = [grid_error(cells, fractions_xy, level) for level in range(4)]
+    assert games[0] == pytest.approx(abs(cells.sum() - heads), abs=1e-3)
+    assert (np.diff(games) > -1e-3).all()
+
+
+def test_evaluate_agrees_with_training_and_with_predict(chs, demo_run, counter, tmp_path):
+    (summary,) = chs("evaluate", "--config=demo", "--model", demo_run, "--json", "--csv", tmp_path / "a.csv").lines
+    trained = json.loads((demo_run / "results.json").read_text())
+    assert [summary[key] for key in ("mae", "rmse", "images")] == pytest.approx([trained["mae"], trained["rmse"], 30])
+    assert summary["heads"]["conv"]["mae"] == pytest.approx(trained["heads"]["conv"]["mae"])
+    assert summary["mae"] <= summary["game1"] <= summary["game2"] <= summary["game3"]
+    rows = list(csv.DictReader((tmp_path / "a.csv").read_text().splitlines()))
+    crowded = sorted(rows, key=lambda row: int(row["labelled"]))[15:]
+    assert summary["more_crowded"]["mae"] == pytest.approx(
+        np.mean([abs(float(row["error"])) for row in crowded]), abs=1e-2
+    )
+    first = datasets.items_of(datasets.prepare("generated_crowds", min_side=128, sigma=4), "test")[0]
+    assert float(rows[0]["predicted"]) == pytest.approx(counter.predict(first.read().image).count, rel=1e-2)
+
+
+def test_nwpu_s_test_split_is_submitted_and_never_scored(chs, demo_run, tmp_path):
+    flags = ["--config=nwpu", f"--config.data.source={miniatures.nwpu(tmp_path / 'raw')}", "--model", demo_run]
+    flags.append(f"--config.data.cache={tmp_path}")
+    assert "no labelled test images" in chs("evaluate", *flags).err
+    assert chs("evaluate", *flags, "--split=validation").out.startswith("2 images")
+    assert chs("evaluate", *flags, "--submission", tmp_path / "counts.txt").status == 0
+    assert re.fullmatch(r"0005 \d+\.\d+\n0006 \d+\.\d+\n", (tmp_path / "counts.txt").read_text())
+    assert "would overwrite" in chs("evaluate", *flags, "--submission", tmp_path / "raw" / "test.txt").err
+
+
+@pytest.fixture
+def faulty(tmp_path, demo_run):
+    """Flags for a folder with one fault of each kind, each in the top-left region of its image."""
+    for seed, name in enumerate(["missing.png", "surplus.png", "shifted.png", "stray.png", AWKWARD]):
+        picture, points_xy = crowd(110, (256, 256), seed + 20)
+        corner = (points_xy < 128).all(axis=1)
+        points_xy = {
+            "missing.png": points_xy[~corner],
+            "surplus.png": np.vstack([points_xy, np.random.default_rng(0).uniform(0, 128, (60, 2))]),
+            "shifted.png": points_xy - corner[:, None] * [0, 16],
+            "stray.png": np.vstack([points_xy, [[-5, 9], [200, 200], [200, 200]]]),
+        }.get(name, points_xy)
+        labels = write(
+            tmp_path / "data/train" / f"{name[:-4]}.txt", "\n".join(f"{x:.1f} {y:.1f}" for x, y in points_xy)
+        )
+        picture.save(labels.with_name(name))
+    write(tmp_path / "data/test/copy.txt", "5 5")
+    picture.resize((200, 200)).save(tmp_path / "data/test/copy.jpg", quality=60)
+    return ["--config=custom", f"--config.data.source={tmp_path / 'data'}", "--model", demo_run, "--split=train"]
+
+
+def test_the_audit_finds_each_fault(chs, faulty, tmp_path):
+    (found,) = chs("audit", *faulty, "--json", "--csv", tmp_path / "suspects.csv").lines
+    top = {(row["image"], row["kind"], row["left"], row["top"], row["right"]) for row in found["suspects"][:3]}
+    assert top == {(f"train/{kind}.png", kind, 0, 0, 128) for kind in ("missing", "surplus", "shifted")}
+    assert [row["points"] for row in found["repeated"]] == [[[200, 200]]]
+    assert [[-5, 9]] in [row["points"] for row in found["outside"]]
+    assert found["duplicates"] == [[f"custom_crowd/train/train/{AWKWARD}", "custom_crowd/test/test/copy.jpg"]]
+    assert (found["trained_on"], found["caution"]) == (0, None)
+    assert len((tmp_path / "suspects.csv").read_text().splitlines()) == len(found["suspects"]) + 1
+
+
+def test_the_audit_says_when_the_model_was_trained_on_the_images(chs, demo_run):
+    outcome = chs("audit", "--config=demo", "--model", demo_run)
+    assert "was trained on 108 of these 120 images" in outcome.err
+    assert "Photos that appear more than once: 0" in outcome.out
+
+
+@pytest.mark.parametrize("command", ["evaluate", "audit"])
+def test_a_report_shows_its_pictures_offline_and_keeps_names_as_text(chs, faulty, tmp_path, command):
+    assert chs(command, *faulty, "--report", tmp_path / "report.html").status == 0
+    page = (tmp_path / "report.html").read_text()
+    assert all(source.startswith("data:image/") for source in re.findall(r'(?:src|href)="([^"]*)', page))
+    assert html.escape(AWKWARD) in page
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("the rest needs Chromium")
+    # The report forbids scripts, so this copy drops that rule to ask the browser what it drew.
+    probe = "<script>onload=()=>document.body.innerHTML='drawn '+[...document.images].map(i=>+(i.naturalWidth>0)).join('')</script>"
+    write(tmp_path / "probe.html", re.sub("<meta http-equiv.*", probe, page))
+    options = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    options += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
+    options += ["--host-resolver-rules=MAP * ~NOTFOUND", *["--no-sandbox"] * (os.geteuid() == 0)]
+    shown = subprocess.run(
+        [chromium, *options, "--dump-dom", tmp_path / "probe.html"], capture_output=True, text=True, timeout=60
+    )
+    assert re.search(r"drawn (\d+)<", shown.stdout)[1] == "1" * page.count("<img ")
