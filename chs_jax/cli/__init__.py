@@ -1,6 +1,6 @@
 """The `chs` command. Each subcommand is a module with a `run`, imported only when it is chosen."""
 
-import importlib
+import importlib.util
 import logging
 import os
 import sys
@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from chs_jax.allocator import keep_freed_memory
 from chs_jax.cli.flags import parse_flags
 from tfds_builders.errors import InputError
 
@@ -36,6 +37,9 @@ class _AboveProgressBars(logging.Handler):
 
 
 def _set_up_process() -> None:
+    # Beside a GPU or TPU the host's threads mostly decode, and are better off with glibc's own settings.
+    if not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
+        keep_freed_memory()
     # Through the environment, which JAX reads on import and in which the user's own choice wins.
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "chs_jax" / "compiled"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))

@@ -1,10 +1,13 @@
 """The 3x3 convolution, with a faster weight gradient on the CPU."""
 
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+
+_BAND_PIXELS = 4096
 
 
 def convolve(
@@ -49,21 +52,33 @@ def _backward(dilation: int, saved: tuple[Array, Array], cotangent: Array) -> tu
 
 
 def _kernel_gradient_by_matmuls(inputs: Array, cotangent: Array, dilation: int) -> Array:
-    """XLA's own is slow on the CPU. Once padded and flattened, each tap's pixels are one contiguous slice."""
-    border = [(0, 0), (dilation, dilation), (dilation, dilation), (0, 0)]
-    flat_inputs = jnp.pad(inputs, border).reshape(-1, inputs.shape[-1])
-    flat_cotangent = jnp.pad(cotangent, border).reshape(-1, cotangent.shape[-1])
-    row = inputs.shape[2] + 2 * dilation
-    offsets = jnp.array([dilation * (y * row + x) for y in range(3) for x in range(3)])
-    centre = dilation * (row + 1)
-    # The barrier makes XLA transpose once, not once for each tap.
-    inner = jax.lax.optimization_barrier(flat_cotangent[centre:-centre].T)
+    """XLA's own is slow on the CPU.
 
-    def tap(offset: Array) -> Array:
-        shifted = jax.lax.dynamic_slice_in_dim(flat_inputs, offset, inner.shape[1])
-        return jnp.matmul(inner, shifted, preferred_element_type=jnp.float32).T
+    The inputs shifted three ways across, times the cotangent shifted three ways down, give all nine taps in one
+    matrix product. It is taken over a band of rows at a time, which fits the cache.
+    """
+    batch, height, width, _ = inputs.shape
+    rows = _largest_divisor(height, _BAND_PIXELS // width)
+    images = _largest_divisor(batch, _BAND_PIXELS // (rows * width))
+    wide = jnp.pad(inputs, [(0, 0), (0, 0), (dilation, dilation), (0, 0)])
+    tall = jnp.pad(cotangent, [(0, 0), (dilation, dilation), (0, 0), (0, 0)])
 
-    return jax.lax.map(tap, offsets).reshape(3, 3, inputs.shape[-1], -1).astype(inputs.dtype)
+    def add_band(total: Array, start: Array) -> tuple[Array, None]:
+        corner = (start[0], start[1], 0, 0)
+        band = jax.lax.dynamic_slice(wide, corner, (images, rows, *wide.shape[2:]))
+        across = jnp.concatenate([band[:, :, x * dilation :][:, :, :width] for x in range(3)], axis=-1)
+        band = jnp.moveaxis(jax.lax.dynamic_slice(tall, corner, (images, rows + 2 * dilation, *tall.shape[2:])), 3, 0)
+        down = jnp.concatenate([band[:, :, (2 - y) * dilation :][:, :, :rows] for y in range(3)])
+        operands = (down.reshape(len(down), -1), across.reshape(-1, across.shape[-1]))
+        return total + jnp.matmul(*operands, preferred_element_type=jnp.float32), None
+
+    starts = jnp.array(list(itertools.product(range(0, batch, images), range(0, height, rows))))
+    total, _ = jax.lax.scan(add_band, jnp.zeros((3 * tall.shape[-1], 3 * wide.shape[-1]), jnp.float32), starts)
+    return total.reshape(3, tall.shape[-1], 3, -1).transpose(0, 2, 3, 1).astype(inputs.dtype)
+
+
+def _largest_divisor(number: int, at_most: int) -> int:
+    return max(divisor for divisor in range(1, max(1, min(number, at_most)) + 1) if number % divisor == 0)
 
 
 conv3x3.defvjp(_forward, _backward)

@@ -53,7 +53,7 @@ def test_chunked_attention_equals_plain_attention(monkeypatch):
 @pytest.mark.parametrize("dilation", [1, 2])
 def test_convolution_gradients_equal_jax_s_own(dilation):
     rng = np.random.default_rng(0)
-    inputs, kernel = rng.standard_normal((3, 7, 9, 40), np.float32), rng.standard_normal((3, 3, 40, 48), np.float32)
+    inputs, kernel = rng.standard_normal((3, 70, 90, 4), np.float32), rng.standard_normal((3, 3, 4, 5), np.float32)
 
     def plain(inputs, kernel, dilation):
         layout = ("NHWC", "HWIO", "NHWC")
