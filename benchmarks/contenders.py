@@ -25,7 +25,8 @@ def ours(job: Job, precision: str) -> Work:
     import jax
 
     from chs_jax.data.pipeline import Batch
-    from chs_jax.model.network import CHSNet, compute_dtype, initial_variables
+    from chs_jax.model.network import CHSNet, initial_variables
+    from chs_jax.model.precision import compute_dtype
     from chs_jax.predict.counter import Counter
     from chs_jax.training import step
     from chs_jax.training.schedule import Schedule

@@ -1,13 +1,14 @@
 """Times what users call, through the command and through Python: python -m benchmarks.interfaces --source=DIR"""
 
 import argparse
+import functools
 import itertools
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from PIL import Image
@@ -15,9 +16,10 @@ from PIL import Image
 import chs_jax
 from benchmarks.memory import labelled_folder
 from benchmarks.survival import MAIN
+from chs_jax.allocator import keep_freed_memory
 from chs_jax.data import datasets
 from chs_jax.data.augment import Augmentation
-from chs_jax.data.pipeline import training_batches
+from chs_jax.data.pipeline import Batch, training_batches
 from chs_jax.predict import video
 
 
@@ -42,7 +44,7 @@ def time_pictures(photo: Path, model: str, scratch: Path) -> None:
         Image.open(photo).resize(size_wh).save(path)
         first, again = (command("predict", path, "--model", model, compiled=scratch / path.stem) for _ in range(2))
         counter.predict(path)
-        warm = seconds(lambda path=path: counter.predict(path))  # type: ignore[misc]
+        warm = seconds(functools.partial(counter.predict, path))
         print(f"{size_wh[0]}x{size_wh[1]}: command {first:.1f} s at first, {again:.1f} s again; Python {warm:.2f} s")
 
     with video.VideoWriter(scratch / "clip.mp4") as writer:
@@ -62,9 +64,11 @@ def time_folders(source: Path, model: str, scratch: Path) -> None:
         sizes = [rule.size_for(Image.open(photo).size) for photo in photos]
         whole = command("predict", *photos, "--model", model, compiled=scratch / part)
         megapixels = sum(width * height for width, height in sizes) / 1e6
-        print(
-            f"{len(photos)} photos of {title}: {whole:.1f} s, {whole / megapixels:.3f} s a megapixel, compiling included"
-        )
+        print(f"{len(photos)} photos of {title}: {whole:.1f} s, {whole / megapixels:.3f} s a megapixel from cold")
+
+
+def crops_a_second(batches: Iterator[Batch], steps: int) -> float:
+    return 8 * steps / seconds(lambda: sum(1 for _ in itertools.islice(batches, steps)))
 
 
 def time_pipeline(source: Path, scratch: Path) -> None:
@@ -78,10 +82,7 @@ def time_pipeline(source: Path, scratch: Path) -> None:
         os.sched_setaffinity(0, cores[:used])  # The pipeline's threads inherit this.
         items = datasets.items_of(builder, "train")
         batches = training_batches(items, Augmentation(512, 2), seed=0, batch_size=8)
-        rates = [
-            8 * steps / seconds(lambda: sum(1 for _ in itertools.islice(batches, steps)))
-            for steps in (len(items) // 8 + 1, 100)
-        ]
+        rates = [crops_a_second(batches, steps) for steps in (len(items) // 8 + 1, 100)]
         batches.close()
         print(
             f"pipeline, {title}, {used} core(s): {rates[0]:.0f} crops a second in the first epoch, then {rates[1]:.0f}"
@@ -94,6 +95,7 @@ def main() -> None:
     parser.add_argument("--model", default="bundled")
     parser.add_argument("--only", choices=["pictures", "folders", "pipeline"])
     flags = parser.parse_args()
+    keep_freed_memory()
     with tempfile.TemporaryDirectory() as scratch:
         if flags.only in (None, "pictures"):
             time_pictures(next(flags.source.glob("part_B*/test_data/images/IMG_1.jpg")), flags.model, Path(scratch))

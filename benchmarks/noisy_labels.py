@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from chs_jax.allocator import keep_freed_memory
 from chs_jax.config.datasets import prepared_builders
 from chs_jax.config.loading import load_config
 from chs_jax.data import datasets
@@ -42,6 +43,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=12)
     parser.add_argument("--seeds", type=int, default=2)
     flags = parser.parse_args()
+    keep_freed_memory()
     splits = datasets.splits(prepared_builders(load_config("sha", {"data.source": flags.source}).data))
     with tempfile.TemporaryDirectory() as scratch:
         for labels in ("clean", "noisy"):

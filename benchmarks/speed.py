@@ -15,12 +15,15 @@ from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks import contenders
 from benchmarks.contenders import Job
+from chs_jax.allocator import keep_freed_memory
 
 _work: contenders.Work
 
 
-def _start(library: str, job: Job, style: str) -> None:
+def _start(library: str, job: Job, style: str, on_cpu: bool) -> None:
     global _work
+    if on_cpu and style != "as written":  # Tuned PyTorch gets the allocator setting that `chs` runs with.
+        keep_freed_memory()
     _work = (contenders.ours if library == "chs-jax" else contenders.pytorch)(job, style)
     _work()
 
@@ -52,11 +55,11 @@ def _process() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def race(job: Job, entries: list[tuple[str, str]], rounds: int) -> None:
+def race(job: Job, entries: list[tuple[str, str]], rounds: int, *, on_cpu: bool) -> None:
     with contextlib.ExitStack() as stack:
         processes = {entry: stack.enter_context(_process()) for entry in entries}
         for (library, style), process in processes.items():
-            process.submit(_start, library, job, style).result()
+            process.submit(_start, library, job, style, on_cpu).result()
         laps = [{entry: process.submit(_time).result() for entry, process in processes.items()} for _ in range(rounds)]
         peaks = {entry: process.submit(_peak_gigabytes).result() for entry, process in processes.items()}
     seconds = {entry: statistics.median(lap[entry] for lap in laps) for entry in entries}
@@ -87,8 +90,8 @@ def main() -> None:
         "predict": Job("predict", 1, (768, 1024), flags.stride),
     }
     for kind in flags.jobs:
-        precisions = ["float32", "bfloat16"] if on_cpu else ["bfloat16"]
-        race(jobs[kind], peers + [("chs-jax", precision) for precision in precisions], flags.rounds)
+        precisions = (["float32", "int8"] if kind == "predict" else ["float32"]) if on_cpu else ["bfloat16"]
+        race(jobs[kind], peers + [("chs-jax", precision) for precision in precisions], flags.rounds, on_cpu=on_cpu)
 
 
 if __name__ == "__main__":

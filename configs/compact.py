@@ -37,6 +37,7 @@ def get_config() -> ConfigDict:
     config.optimizer.warmup_epochs = 2.0
     config.optimizer.max_gradient_norm = 1.0
     config.optimizer.average_decay = 0.998
+    config.batch_size = 16
     config.epochs = 120
     config.eval_every_epochs = 10
     return config

@@ -67,9 +67,9 @@ def _model_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", metavar="DIR", help="a workdir or a model folder (default: the bundled model)")
     parser.add_argument(
         "--precision",
-        choices=["auto", "float32", "bfloat16"],
+        choices=["auto", "float32", "bfloat16", "int8"],
         default="auto",
-        help="auto is bfloat16 on a GPU or TPU and float32 on a CPU",
+        help="auto is bfloat16 on a GPU or TPU and float32 on a CPU; int8 is for CPUs",
     )
 
 

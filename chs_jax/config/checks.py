@@ -8,7 +8,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from chs_jax.model.encoder import ENCODER_STRIDE
-from chs_jax.model.network import PRECISIONS, CHSNet
+from chs_jax.model.network import CHSNet
+from chs_jax.model.precision import TRAINING_PRECISIONS
 from tfds_builders.errors import InputError
 from tfds_builders.records import Recipe
 
@@ -51,7 +52,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], list[str]]] = {
     ),
     "from 0 to 2147483647": (lambda value: 0 <= value < 2**31, ["seed"]),
     f"a positive multiple of {ENCODER_STRIDE}": (lambda value: value > 0 and not value % ENCODER_STRIDE, ["data.crop"]),
-    f"one of {', '.join(PRECISIONS)}": (lambda value: value in PRECISIONS, ["precision"]),
+    f"one of {', '.join(TRAINING_PRECISIONS)}": (lambda value: value in TRAINING_PRECISIONS, ["precision"]),
     "validation or test": (lambda value: value in ("validation", "test"), ["select_on"]),
     "one or more different names": (lambda value: 0 < len(value) == len(set(value)), ["data.datasets"]),
 }

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from chs_jax.model import quantised
 from chs_jax.model.convolution import conv3x3
 from chs_jax.model.padding import ValidSize, zero_padding
 from chs_jax.model.upsampling import upsample_and_convolve
@@ -23,6 +24,11 @@ class Mode:
     dtype: DTypeLike
     axis_name: str | None
     frozen_stages: int = 0
+    int8: bool = False
+
+    def conv3x3(self, inputs: Array, kernel: Array, dilation: int = 1) -> Array:
+        in_int8 = self.int8 and inputs.shape[-1] >= quantised.MIN_CHANNELS
+        return (quantised.convolve_in_int8 if in_int8 else conv3x3)(inputs, kernel, dilation)
 
     def of_stage(self, stage: int) -> "Mode":
         """A frozen stage of the encoder keeps its statistics too."""
@@ -54,5 +60,5 @@ class ConvBlock(nn.Module):
         if self.upsampling > 1:
             maps = upsample_and_convolve(inputs.astype(dtype), kernel, self.upsampling, valid_hw) + bias
         else:
-            maps = conv3x3(zero_padding(inputs.astype(dtype), valid_hw), kernel, self.dilation) + bias
+            maps = self.mode.conv3x3(zero_padding(inputs.astype(dtype), valid_hw), kernel, self.dilation) + bias
         return nn.relu(batch_norm(self.mode)(maps) if self.batch_norm else maps)

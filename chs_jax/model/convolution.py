@@ -5,17 +5,17 @@ import itertools
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Real
 
 _BAND_PIXELS = 4096
 
 
 def convolve(
-    inputs: Float[Array, "batch height width inputs"],
-    kernel: Float[Array, "size size inputs outputs"],
+    inputs: Real[Array, "batch height width inputs"],
+    kernel: Real[Array, "size size inputs outputs"],
     dilation: int = 1,
     stride: int = 1,
-) -> Float[Array, "batch rows columns outputs"]:
+) -> Real[Array, "batch rows columns outputs"]:
     """Pads with zeros equally on all sides, as PyTorch does."""
     return jax.lax.conv_general_dilated(
         inputs,
@@ -26,6 +26,7 @@ def convolve(
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
         # Stated here because the backward pass is traced outside the network's precision setting.
         precision="highest" if inputs.dtype == jnp.float32 else "default",
+        preferred_element_type=jnp.int32 if inputs.dtype == jnp.int8 else None,
     )
 
 

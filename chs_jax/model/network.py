@@ -18,7 +18,6 @@ from chs_jax.model.transformer import TransformerHead
 
 HEADS = {"both": ("conv", "transformer"), "conv": ("conv",), "transformer": ("transformer",)}
 STRIDES = (1, 2, 4, 8, 16)
-PRECISIONS = ("auto", "float32", "bfloat16")
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -36,7 +35,7 @@ class CHSNet(nn.Module):
         frozen_stages: How many of the encoder's first stages training leaves as they are.
         head_width: Channels in both heads, reached by one more block. 0: the encoder's own, without that block.
         gradient_leak: The slope that gradients see where the last ReLU is at zero. The maps stay the same.
-        dtype: What to compute in. Parameters, statistics and the maps returned are always float32.
+        dtype: float32, bfloat16, or int8 for the convolutions. Parameters, statistics and maps stay float32.
         axis_name: The `pmap` axis over which BatchNorm pools its statistics.
     """
 
@@ -95,11 +94,13 @@ class CHSNet(nn.Module):
         """
         if train and valid_hw is not None:
             raise ValueError("valid_hw is for inference: in training, padding would enter BatchNorm's statistics")
+        int8 = self.dtype == jnp.int8
+        if train and int8:
+            raise ValueError("int8 is for inference: no gradient passes its rounding")
+        mode = Mode(train, jnp.float32 if int8 else self.dtype, self.axis_name, self.frozen_stages, int8)
         # Left to themselves, GPUs and TPUs multiply float32 with fewer bits.
         with jax.default_matmul_precision("highest" if self.dtype == jnp.float32 else "default"):
-            return self._maps(
-                jnp.asarray(images), valid_hw, Mode(train, self.dtype, self.axis_name, self.frozen_stages)
-            )
+            return self._maps(jnp.asarray(images), valid_hw, mode)
 
     @nn.nowrap
     def _maps(self, images: Array, valid_hw: ValidSize, mode: Mode) -> dict[str, Array]:
@@ -161,12 +162,3 @@ def fits(variables: Variables, network: CHSNet) -> bool:
 def normalise(pixels: Real[jax.typing.ArrayLike, "*shape 3"]) -> Float[Array, "*shape 3"]:
     """Turns RGB values from 0 to 255 into the network's input."""
     return (jnp.asarray(pixels, jnp.float32) / 255 - jnp.array(IMAGENET_MEAN)) / jnp.array(IMAGENET_STD)
-
-
-def compute_dtype(precision: str) -> DTypeLike:
-    """Resolves one of `PRECISIONS`: "auto" is bfloat16 on a GPU or TPU, and float32 on a CPU."""
-    if precision not in PRECISIONS:
-        raise ValueError(f"precision must be one of {PRECISIONS}, not {precision!r}")
-    if precision == "auto":
-        precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
-    return jnp.dtype(precision)

@@ -13,12 +13,14 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt8
 
 from chs_jax.model.encoder import ENCODER_STRIDE
-from chs_jax.model.network import HEADS, CHSNet, Variables, compute_dtype, normalise
+from chs_jax.model.network import HEADS, CHSNet, Variables, normalise
+from chs_jax.model.precision import compute_dtype
 from chs_jax.predict import tiles
 from chs_jax.predict.prediction import Prediction
 from chs_jax.weights.folder import Model
 from chs_jax.weights.locate import open_model
 from tfds_builders.density import rebin
+from tfds_builders.errors import InputError
 from tfds_builders.images import ImageLike, read_image
 from tfds_builders.parallel import ordered_map, usable_cores
 
@@ -34,7 +36,10 @@ class Counter:
     def __init__(self, model: Model, *, precision: str = "auto") -> None:
         self.model = model
         self.heads = HEADS[model.network.heads]
-        self._network = model.network.clone(dtype=compute_dtype(precision), axis_name=None)
+        try:
+            self._network = model.network.clone(dtype=compute_dtype(precision), axis_name=None)
+        except ValueError as error:
+            raise InputError(str(error)) from error
         self._platform = jax.default_backend()
         # An accelerator gets a second tile in flight, whose transfer hides behind the first one's arithmetic.
         slots = jax.local_devices() * (1 if self._platform == "cpu" else 2)

@@ -13,7 +13,8 @@ from chs_jax.config.checks import fields_of
 from chs_jax.config.datasets import prepared_builders
 from chs_jax.data import datasets
 from chs_jax.data.augment import Augmentation
-from chs_jax.model.network import CHSNet, Variables, architecture, compute_dtype, fits, initial_variables
+from chs_jax.model.network import CHSNet, Variables, architecture, fits, initial_variables
+from chs_jax.model.precision import compute_dtype
 from chs_jax.training import hosts
 from chs_jax.training.schedule import Schedule, fit_batch
 from chs_jax.training.step import Method

@@ -50,8 +50,11 @@ class Model:
                     f"{origin} has format version {description['format_version']}, and this chs-jax reads "
                     f"{FORMAT_VERSION}. Upgrade chs-jax."
                 )
-            fields = dict(description["architecture"])
-            network = CHSNet(**fields | {key: tuple(value) for key, value in fields.items() if isinstance(value, list)})
+            fields: dict[str, Any] = {
+                key: tuple(value) if isinstance(value, list) else value
+                for key, value in description["architecture"].items()
+            }
+            network = CHSNet(**fields)
             resize_rule = ResizeRule(**description["resize_rule"])
             scale, sigma = float(description["density_scale"]), float(description["sigma"])
             model = cls(network, variables, scale, resize_rule, sigma, description["trained_on"])

@@ -120,7 +120,8 @@ def test_a_report_shows_its_pictures_offline_and_keeps_names_as_text(chs, faulty
     if not (chromium := shutil.which("chromium")):
         pytest.skip("the rest needs Chromium")
     # The report forbids scripts, so this copy drops that rule to ask the browser what it drew.
-    probe = "<script>onload=()=>document.body.innerHTML='drawn '+[...document.images].map(i=>+(i.naturalWidth>0)).join('')</script>"
+    drawn = "[...document.images].map(image => +(image.naturalWidth > 0)).join('')"
+    probe = f"<script>onload = () => document.body.innerHTML = 'drawn ' + {drawn}</script>"
     write(tmp_path / "probe.html", re.sub("<meta http-equiv.*", probe, page))
     options = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
     options += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]

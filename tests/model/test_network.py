@@ -8,7 +8,8 @@ import pytest
 from chs_jax import CHSNet
 from chs_jax.model import transformer
 from chs_jax.model.convolution import conv3x3
-from chs_jax.model.network import ENCODERS, compute_dtype, initial_variables, variable_shapes
+from chs_jax.model.network import ENCODERS, initial_variables, variable_shapes
+from chs_jax.model.precision import compute_dtype
 from tests.helpers import TINY_NETWORK, relative_error
 
 

@@ -51,8 +51,9 @@ def test_maps(variables, stride, height, width):
     assert_maps_match(maps, f"eval/stride{stride}/{height}x{width}", 1e-4)
 
 
-def test_maps_in_bfloat16(variables):
-    maps = jax.jit(authors_network(2).clone(dtype=jnp.bfloat16).apply)(variables, seeded.images(1, 107, 150))
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.int8])
+def test_maps_in_low_precision(variables, dtype):
+    maps = jax.jit(authors_network(2).clone(dtype=dtype).apply)(variables, seeded.images(1, 107, 150))
     assert_maps_match(maps, "eval/stride2/107x150", 5e-2)
 
 

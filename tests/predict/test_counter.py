@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from chs_jax import Counter
+from chs_jax import Counter, InputError
 from chs_jax.model.network import normalise
 from chs_jax.predict import counter as counter_module
 from chs_jax.predict import tiles
@@ -96,3 +96,9 @@ def test_many_pictures_stream_in_order_over_all_devices(counter):
     assert len(read) < len(pictures)
     assert [first.count, *(rest.count for rest in stream)] == [counter.predict(picture).count for picture in pictures]
     assert fresh._variables_on.cache_info().currsize >= min(2, jax.local_device_count())
+
+
+def test_int8_is_refused_where_it_is_not_faster(counter, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    with pytest.raises(InputError, match="faster only on CPUs"):
+        Counter(counter.model, precision="int8")
