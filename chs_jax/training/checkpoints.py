@@ -37,19 +37,19 @@ class Checkpoints:
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
 
-    def save(self, state: TrainState, score: float | None) -> None:
-        self.wait()
-        self._writing = self._writer.submit(self._write, state, score)
+    @property
+    def failed(self) -> bool:
+        """Whether the last save has failed, in which case `wait` raises its error."""
+        return bool(self._writing and self._writing.done() and self._writing.exception())
 
-    def check(self) -> None:
-        """Raises the error of a save that has failed, without waiting for one that is under way."""
-        if self._writing and self._writing.done():
-            self.wait()
+    def save(self, state: TrainState, score: float | None) -> None:
+        """Waits for the save before this one, and does nothing if that failed."""
+        if not (self._writing and self._writing.exception()):
+            self._writing = self._writer.submit(self._write, state, score)
 
     def wait(self) -> None:
-        writing, self._writing = self._writing, None
-        if writing:
-            writing.result()
+        if self._writing:
+            self._writing.result()
 
     def close(self) -> None:
         self._writer.shutdown()

@@ -21,6 +21,8 @@ _HEARTBEAT_SECONDS = 60
 
 def join(coordinator: str | None = None, hosts: int | None = None, host: int | None = None) -> None:
     """Connects to the other hosts: those that the arguments name, or those of a TPU pod, Slurm or Open MPI."""
+    # JAX's own handler would swallow SIGTERM. The training loop has one that serves a single host too.
+    jax.config.update("jax_enable_preemption_service", False)
     if coordinator is None and hosts is None and host is None:
         if launcher := detect_launcher():
             jax.distributed.initialize(cluster_detection_method=launcher, heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)

@@ -130,7 +130,8 @@ class Trainer:
                 self._unread.append((self._step, self._crops_seen, metrics))
                 stop, save = ballot()
                 overdue = time.monotonic() - self._saved_at > 60 * self._run.config.checkpoint_minutes
-                ballot = hosts.vote((stop_requested(), overdue and not save))
+                cannot_save = self._checkpoints is not None and self._checkpoints.failed
+                ballot = hosts.vote((stop_requested() or cannot_save, overdue and not save))
                 self._after_step(save=save or stop)
                 if stop:
                     self._finish_saving()
@@ -166,8 +167,6 @@ class Trainer:
     def _after_step(self, *, save: bool) -> None:
         is_last = self._crops_seen >= self._schedule.total_crops
         validate = is_last or self._validation_is_due()
-        if self._checkpoints:
-            self._checkpoints.check()
         if not validate and not save:
             return
         self._read_metrics()

@@ -80,7 +80,7 @@ def test_two_hosts_with_two_devices_end_where_one_with_four_does(launch, tmp_pat
         for run in ("two", "one")
     )
     assert relative_error(ravel_pytree(two)[0], ravel_pytree(one)[0]) < 1e-4
-    assert "mae" not in other_output
+    assert other_output == ""
     shared, single = json.loads(leader_output), json.loads(single_output)
     assert (shared["images"], shared["mae"]) == (3, pytest.approx(single["mae"], rel=1e-2))
     assert len(list((tmp_path / "two" / "tensorboard").iterdir())) == 1
@@ -88,7 +88,7 @@ def test_two_hosts_with_two_devices_end_where_one_with_four_does(launch, tmp_pat
 
 
 def test_a_job_outlives_a_signal_and_a_dead_host_and_resumes_on_other_devices(launch, tmp_path, chs):
-    flags = tiny_flags(tmp_path, checkpoint_minutes=0.002, eval_every_epochs=1000, **SETTINGS | {"epochs": 200})
+    flags = tiny_flags(tmp_path, checkpoint_minutes=0.002, eval_every_epochs=1000, **SETTINGS | {"epochs": 120})
     processes = launch([flags] * 2, devices=2)
     wait_for_checkpoint(tmp_path, processes)
     processes[1].send_signal(signal.SIGTERM)
@@ -104,7 +104,7 @@ def test_a_job_outlives_a_signal_and_a_dead_host_and_resumes_on_other_devices(la
 
     resumed = chs(*flags)
     assert "Resuming" in resumed.err
-    assert resumed.lines[0]["checkpoint"]["epoch"] == 200
+    assert resumed.lines[0]["checkpoint"]["epoch"] == 120
 
 
 def test_a_workdir_that_is_not_shared_is_refused_at_the_start(launch, tmp_path):
