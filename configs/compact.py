@@ -31,13 +31,14 @@ def get_config() -> ConfigDict:
     config.loss.max_noise_ratio = 0.02
     config.loss.max_blend = 0.5
     config.loss.pooled_weight = 0.25
-    config.optimizer.learning_rate = 7e-4
+    config.loss.pooled_sides = (64, 128)
+    config.optimizer.learning_rate = 1e-3
     config.optimizer.final_rate_ratio = 0.02
     config.optimizer.l2 = 0.0
     config.optimizer.warmup_epochs = 2.0
     config.optimizer.max_gradient_norm = 1.0
-    config.optimizer.average_decay = 0.998
+    config.optimizer.average_decay = 0.995
     config.batch_size = 16
-    config.epochs = 120
-    config.eval_every_epochs = 10
+    config.epochs = 90
+    config.eval_every_epochs = 15
     return config

@@ -54,7 +54,7 @@ CVAT = """<?xml version="1.0"?><annotations><image name="a.jpg" width="64" heigh
             "a.json",
             {
                 "shapes": [
-                    {"label": "head", "shape_type": "circle", "points": [[10.5, 20], [14, 20]]},
+                    {"label": None, "shape_type": "circle", "points": [[10.5, 20], [14, 20]]},
                     {"label": "head", "shape_type": "rectangle", "points": [[32, 7.5], [28, 7]]},
                 ]
             },

@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import dataclasses
 import math
+import unicodedata
 from collections.abc import Container, Sequence
 from typing import Any
 
@@ -38,8 +39,9 @@ class Annotation:
         chosen = (points for label, points in self.coordinates.items() if labels is None or label in labels)
         return np.concatenate([np.zeros(0), *chosen]).reshape(-1, 2)
 
-    def add(self, label: str, x: Any, y: Any, origin: str | None = None) -> None:
-        self.coordinates.setdefault(label, array.array("d")).extend((self.number(x, origin), self.number(y, origin)))
+    def add(self, label: str | None, x: Any, y: Any, origin: str | None = None) -> None:
+        name = unicodedata.normalize("NFC", str(label or "").strip())
+        self.coordinates.setdefault(name, array.array("d")).extend((self.number(x, origin), self.number(y, origin)))
 
     def add_centre(self, label: str, corners_xy: Sequence[Sequence[Any]]) -> None:
         """A box, or any other outline, counts as the centre of its bounds."""

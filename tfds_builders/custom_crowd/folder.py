@@ -78,7 +78,7 @@ def _annotations_by_image(files: Sequence[SourceFile], images: list[SourceFile])
 
 def _counted_labels(annotations: list[Annotation], chosen: Sequence[str]) -> set[str]:
     examples = {label: annotation.origin for annotation in annotations for label in annotation.coordinates}
-    plain = {label: label.strip().casefold() for label in examples}
+    plain = {label: label.casefold() for label in examples}
     listing = ", ".join(map(repr, sorted(examples)))
     if "*" in chosen or (not chosen and len(set(plain.values())) <= 1):
         return set(examples)
