@@ -40,16 +40,16 @@ class Counter:
             self._network = model.network.clone(dtype=compute_dtype(precision), axis_name=None)
         except ValueError as error:
             raise InputError(str(error)) from error
-        self._platform = jax.default_backend()
+        on_cpu = jax.default_backend() == "cpu"
         # An accelerator gets a second tile in flight, whose transfer hides behind the first one's arithmetic.
-        slots = jax.local_devices() * (1 if self._platform == "cpu" else 2)
+        slots = jax.local_devices() * (1 if on_cpu else 2)
         # Last in, first out: a caller with one picture at a time stays on one device, and compiles for it alone.
         self._idle: queue.LifoQueue[jax.Device] = queue.LifoQueue()
         for device in reversed(slots):
             self._idle.put(device)
         self._variables_on = functools.cache(functools.partial(jax.device_put, model.variables))
         # Enough to keep every device busy while others decode.
-        self.threads = len(slots) + (1 if self._platform == "cpu" else min(usable_cores(), 8))
+        self.threads = len(slots) + (1 if on_cpu else min(usable_cores(), 8))
 
     def predict(self, image: ImageLike) -> Prediction:
         """Counts the people in a file, a PIL image, or an RGB uint8 array."""
@@ -80,7 +80,7 @@ class Counter:
 
     def _run(self, tile: UInt8[np.ndarray, "height width 3"]) -> dict[str, np.ndarray]:
         valid_hw = tile.shape[:2]
-        padded = np.pad(tile, [*((0, tiles.bucket(size, self._platform) - size) for size in valid_hw), (0, 0)])
+        padded = np.pad(tile, [*((0, tiles.bucket(size) - size) for size in valid_hw), (0, 0)])
         device = self._idle.get()
         try:
             return jax.device_get(

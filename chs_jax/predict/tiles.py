@@ -45,6 +45,6 @@ def spans(size: int, stride: int, max_tile: int = MAX_TILE) -> list[Span]:
     ]
 
 
-def bucket(size: int, platform: str) -> int:
-    """The padded size that a tile is computed at. Accelerators compile slowly and run fast, so they get fewer."""
-    return round_up(size, 128 if platform == "cpu" else 256)
+def bucket(size: int) -> int:
+    """The padded size that a tile is computed at. Steps are finer above 1024, where large images' tiles fall."""
+    return round_up(size, 256 if size <= 1024 else 128)

@@ -12,7 +12,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from clu import parameter_overview
 from etils import epath
 from ml_collections import ConfigDict
 
@@ -94,35 +93,23 @@ class Trainer:
         self._state = replicate(state)
         self._watch = StepWatch(HEADS[run.method.network.heads])
         self._unread: list[tuple[int, int, Any]] = []
-        self._best = hosts.on_leader(
-            lambda: min(
-                (record.score for record in read_records(workdir) if record.score is not None), default=math.inf
-            )
-        )
+        scores = [record.score for record in hosts.on_leader(lambda: read_records(workdir))]
+        self._best = min((mae for mae in scores if mae is not None), default=math.inf)
         self._monitor = Monitor(workdir, self._schedule, self._step, self._crops_seen, run.config.log_every_steps)
-        self._monitor.text(
-            "parameters", parameter_overview.get_parameter_overview(state.variables["params"], include_stats=False)
-        )
-        self._checkpoints = (
-            Checkpoints(workdir, run.model({}).describe(), self._schedule.images) if hosts.is_leader() else None
-        )
+        self._monitor.started(state.variables["params"], run.resolved())
+        self._checkpoints = None
+        if hosts.is_leader():
+            self._checkpoints = Checkpoints(workdir, run.model({}).describe(), self._schedule.images)
         self._saved_at = time.monotonic()
-        log.info(
-            "Training %s parameters on %d images: batch %d, %s, %d x %s",
-            f"{parameter_overview.count_parameters(state.variables['params']):,}",
-            self._schedule.images,
-            run.batch_size,
-            run.method.network.dtype,
-            jax.device_count(),
-            jax.local_devices()[0].device_kind,
-        )
 
     def run_to_end(self, stop_requested: Callable[[], bool]) -> None:
         step = parallel_step(self._run.method)
         ballot = hosts.vote((False, False))
         with contextlib.closing(self._batches()) as batches:
             while self._crops_seen < self._schedule.total_crops:
-                self._state, metrics = step(self._state, next(batches))
+                with self._monitor.waiting_for_input():
+                    batch = next(batches)
+                self._state, metrics = step(self._state, batch)
                 self._step += 1
                 self._crops_seen += self._run.batch_size
                 # Only the step before is read, so the devices always have work queued.

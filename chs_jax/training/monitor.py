@@ -1,14 +1,16 @@
 """Shows a run's progress: a bar on the terminal, and scalars and pictures in TensorBoard."""
 
 import collections
+import contextlib
 import logging
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import tensorboardX
+from clu import parameter_overview
 from etils import epath
 from tqdm import tqdm
 
@@ -28,12 +30,12 @@ class Monitor:
     """Silent on every host but the leader."""
 
     def __init__(self, workdir: epath.Path, schedule: Schedule, step: int, crops_seen: int, log_every: int) -> None:
-        self._schedule, self._log_every = schedule, log_every
+        self._schedule, self._log_every, self._first_step = schedule, log_every, step + 1
         self._writer = None
         if hosts.is_leader():
             # purge_step hides what an interrupted run logged after its last checkpoint.
             self._writer = tensorboardX.SummaryWriter(
-                os.fspath(workdir / "tensorboard"), purge_step=step + 1, flush_secs=30
+                os.fspath(workdir / "tensorboard"), purge_step=self._first_step, flush_secs=30
             )
         self._bar = tqdm(
             desc="Training",
@@ -47,6 +49,21 @@ class Monitor:
         self._window_start = (time.monotonic(), crops_seen)
         self._run_start: tuple[float, int] | None = None
         self._last_line = -np.inf
+        self._input_seconds = 0.0
+
+    def started(self, params: Mapping[str, Any], resolved: Mapping[str, Any]) -> None:
+        setup = "batch {batch_size}, {precision}, {devices} x {device_kind}".format_map(resolved)
+        parameters = parameter_overview.count_parameters(params)
+        log.info("Training %s parameters on %d images: %s", f"{parameters:,}", self._schedule.images, setup)
+        if self._writer:
+            table = parameter_overview.get_parameter_overview(params, include_stats=False)
+            self._writer.add_text("parameters", f"```\n{table}\n```", self._first_step)
+
+    @contextlib.contextmanager
+    def waiting_for_input(self) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self._input_seconds += time.monotonic() - start
 
     def step_done(self, step: int, crops_seen: int, metrics: Mapping[str, float]) -> None:
         total, now = self._schedule.total_crops, time.monotonic()
@@ -55,9 +72,11 @@ class Monitor:
             self._window[name].append(value)
         if step % self._log_every == 0 or crops_seen >= total:
             means = {name: float(np.mean(values)) for name, values in self._window.items()}
-            speed = (crops_seen - self._window_start[1]) / (now - self._window_start[0])
-            self._scalars(step, "train", {**means, "crops_per_second": speed})
+            seconds, crops = now - self._window_start[0], crops_seen - self._window_start[1]
+            pace = {"crops_per_second": crops / seconds, "input_wait_share": self._input_seconds / seconds}
+            self._scalars(step, "train", means | pace)
             self._window.clear()
+            self._input_seconds = 0.0
             self._window_start = (now, crops_seen)
         status = (
             f"epoch {crops_seen / self._schedule.images:.1f} of {self._schedule.epochs}, loss {metrics['loss']:.4g}"
@@ -83,10 +102,6 @@ class Monitor:
         if self._writer:
             for name, value in values.items():
                 self._writer.add_scalar(f"{group}/{name}", value, step)
-
-    def text(self, name: str, content: str) -> None:
-        if self._writer:
-            self._writer.add_text(name, f"```\n{content}\n```")
 
     def picture(self, step: int, example: Example, prediction: Prediction) -> None:
         """The labelled density beside each head's, all on one colour scale."""

@@ -16,7 +16,7 @@ from chs_jax.predict.prediction import Prediction
 from chs_jax.training import hosts
 from chs_jax.training.setup import Run
 from chs_jax.weights.folder import Model, write_atomically, write_model
-from chs_jax.weights.workdir import read_item, read_records, selected
+from chs_jax.weights.workdir import read_selected
 
 log = logging.getLogger(__name__)
 
@@ -66,8 +66,8 @@ def finish(run: Run, workdir: epath.Path) -> dict[str, Any]:
     path = workdir / "results.json"
     if results := hosts.on_leader(lambda: path.exists() and json.loads(path.read_bytes())):
         return results
-    record = hosts.on_leader(lambda: selected(read_records(workdir)))
-    model = run.model(hosts.on_each(lambda: read_item(workdir, record, "weights")))
+    record, variables = hosts.on_each(lambda: read_selected(workdir))
+    model = run.model(variables)
     hosts.on_leader(lambda: write_model(model, workdir / "model"))
     split, items = ("test", run.test_items) if run.test_items else ("validation", run.selection_items)
     log.info("Scoring the checkpoint of step %d on %d %s images", record.step, len(items), split)

@@ -124,4 +124,15 @@ def record_run(workdir: epath.Path, config: ConfigDict, resolved: dict[str, Any]
                 f"--workdir, with --config.init_from={workdir} to start from its weights."
             )
         current["config"] |= {key: saved["config"][key] for key in ("encoder_weights", "init_from")}
+    else:
+        _refuse_to_overwrite(workdir)
     write_atomically(path, json.dumps(current, indent=1).encode())
+
+
+def _refuse_to_overwrite(workdir: epath.Path) -> None:
+    """A new run may replace only the config of a run that ended before its first checkpoint."""
+    taken = [name for name in ("model", "model.json", "results.json") if (workdir / name).exists()]
+    if (workdir / "config.json").exists() and b'"data_digest"' not in (workdir / "config.json").read_bytes():
+        taken.append("config.json")
+    if taken:
+        raise InputError(f"{workdir} already holds {taken[0]}, but no run to resume. Choose another --workdir.")

@@ -3,7 +3,7 @@
 from etils import epath
 
 from chs_jax.weights.folder import DESCRIPTION_FILE, Model, read_model
-from chs_jax.weights.workdir import CHECKPOINTS, read_selected_model
+from chs_jax.weights.workdir import CHECKPOINTS, read_selected
 from tfds_builders.errors import InputError
 
 BUNDLED = epath.Path(__file__).parent / "bundled"
@@ -18,7 +18,8 @@ def open_model(path: epath.PathLike | None) -> Model:
         if (folder / DESCRIPTION_FILE).exists():
             return read_model(folder)
         if (folder / CHECKPOINTS).exists():
-            return read_selected_model(folder)
+            record, variables = read_selected(folder)
+            return Model.from_description(record.model, variables, folder)
         if (folder / "model" / DESCRIPTION_FILE).exists():  # A finished run whose checkpoints were cleared away.
             return read_model(folder / "model")
     if folder.suffix.lower() in (".pth", ".pt", ".tar"):

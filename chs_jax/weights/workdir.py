@@ -5,6 +5,7 @@
 
 import dataclasses
 import json
+import logging
 import zlib
 from typing import Any
 
@@ -12,8 +13,10 @@ import jax
 import numpy as np
 from etils import epath
 
-from chs_jax.weights.folder import Model
+from chs_jax.model.network import Variables
 from tfds_builders.errors import InputError
+
+log = logging.getLogger(__name__)
 
 CHECKPOINTS = "checkpoints"
 FORMAT_VERSION = 1
@@ -54,11 +57,12 @@ def read_records(workdir: epath.Path) -> list[Record]:
     for step in saved_steps(workdir):
         try:
             fields = json.loads((workdir / CHECKPOINTS / str(step) / "record" / "metadata").read_bytes())
-        except (FileNotFoundError, ValueError):
+            if (version := fields["format_version"]) == FORMAT_VERSION:
+                records.append(Record(**fields))
+        except (FileNotFoundError, KeyError, TypeError, ValueError):
             continue
-        if fields["format_version"] != FORMAT_VERSION:
-            raise InputError(f"{workdir} has checkpoint format version {fields['format_version']}. Upgrade chs-jax.")
-        records.append(Record(**fields))
+        if version != FORMAT_VERSION:
+            raise InputError(f"{workdir} has checkpoint format version {version}. Upgrade chs-jax.")
     return records
 
 
@@ -91,9 +95,14 @@ def read_item(workdir: epath.Path, record: Record, item: str) -> Any:
     return tree
 
 
-def read_selected_model(workdir: epath.Path) -> Model:
+def read_selected(workdir: epath.Path) -> tuple[Record, Variables]:
+    """The selected checkpoint among those that are whole, and its weights."""
     records = read_records(workdir)
-    if not records:
-        raise InputError(f"{workdir} holds no complete checkpoint yet. Let training run until it has saved one.")
-    record = selected(records)
-    return Model.from_description(record.model, read_item(workdir, record, "weights"), workdir)
+    while records:
+        record = selected(records)
+        try:
+            return record, read_item(workdir, record, "weights")
+        except DamagedCheckpointError as error:
+            log.warning("%s Taking the next best checkpoint.", error)
+            records.remove(record)
+    raise InputError(f"{workdir} holds no complete checkpoint. Let training run until it has saved one.")

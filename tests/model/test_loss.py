@@ -1,11 +1,13 @@
 import math
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from chs_jax import cross_head_loss
+from chs_jax.model.loss import pooled_count_error
 
 
 def plain_loss(conv, transformer, target, progress, ratio, max_blend):
@@ -28,3 +30,8 @@ def test_matches_plain_numpy_with_many_ties(seed, sixteenths, ratio, blend):
 def test_refuses_maps_that_would_broadcast():
     with pytest.raises(ValueError, match=r"\(2, 4, 1\)"):
         cross_head_loss(np.ones((2, 4, 4)), np.ones((2, 4, 4)), np.ones((2, 4, 1)), progress=0.5)
+
+
+def test_the_pooled_error_forgives_misplacement_within_a_block():
+    prediction, target = jnp.zeros((1, 5, 5)).at[0, 0, 0].set(2), jnp.zeros((1, 5, 5)).at[0, [1, 4], [1, 4]].set(2)
+    assert [pooled_count_error(prediction, target, cells) for cells in (1, 2, 8)] == [6, 2, 2]

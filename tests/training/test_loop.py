@@ -19,7 +19,7 @@ from chs_jax.training import loop, workdir
 from chs_jax.training.monitor import Monitor
 from chs_jax.weights.folder import write_model
 from chs_jax.weights.locate import open_model
-from chs_jax.weights.workdir import read_records
+from chs_jax.weights.workdir import read_item, read_records, read_selected
 from tests.helpers import crowd, tiny_flags, write
 
 SAVE_ALWAYS = {"checkpoint_minutes": 1e-9}
@@ -222,3 +222,32 @@ def test_fine_tuning_on_a_handful_of_images_some_smaller_than_the_crop(chs, tmp_
 
 def test_fine_tuning_into_another_architecture_is_refused(chs, tmp_path, demo_run):
     assert "That model has model.encoder_widths=" in chs(*tiny_flags(tmp_path, init_from=demo_run)).err
+
+
+def test_a_damaged_best_checkpoint_gives_way_to_the_next_best(demo_run, tmp_path):
+    shutil.copytree(demo_run, tmp_path / "run")
+    best = results(demo_run)["checkpoint"]["step"]
+    shutil.rmtree(tmp_path / "run" / "checkpoints" / str(best) / "weights")
+    assert read_selected(epath.Path(tmp_path / "run"))[0].step != best
+
+
+@pytest.mark.parametrize("name", ["config.json", "results.json", "model/model.json"])
+def test_a_new_run_overwrites_nothing_in_its_workdir(chs, tmp_path, name):
+    write(tmp_path / name, "mine")
+    assert "no run to resume" in chs(*tiny_flags(tmp_path)).err
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_the_compact_recipe_s_settings_train_and_resume(chs, tmp_path, at_step):
+    settings = {"model__encoder": "resnet18", "model__frozen_stages": 2, "model__head_width": 4, "epochs": 4}
+    settings |= {"loss__pooled_weight": 0.2, "optimizer__average_decay": 0.9, "optimizer__max_gradient_norm": 1}
+    at_step(3, lambda: os.kill(os.getpid(), signal.SIGTERM))
+    chs(*tiny_flags(tmp_path / "broken", **settings))
+    early = open_model(tmp_path / "broken").variables
+    for run in ("broken", "unbroken"):
+        assert chs(*tiny_flags(tmp_path / run, **settings)).status == 0
+    assert_same_end(tmp_path / "broken", tmp_path / "unbroken")
+    late = read_item(epath.Path(tmp_path / "broken"), records(tmp_path / "broken")[-1], "weights")
+    for collection in ("params", "batch_stats"):
+        same = jax.tree.map(np.array_equal, early[collection]["encoder"], late[collection]["encoder"])
+        assert [block for block in same if jax.tree.all(same[block])] == ["block0_0", "block1_0", "block1_1"]

@@ -66,3 +66,14 @@ def test_the_batch_fits_the_devices(requested, devices, fitted):
 def test_a_batch_that_does_not_divide_is_refused():
     with pytest.raises(InputError, match="Use 8, 12, 16,"):
         fit_batch(10, 4)
+
+
+def test_warm_up_rises_linearly():
+    schedule = Schedule(images=100, epochs=10, learning_rate=1, final_rate_ratio=1, warmup_epochs=2)
+    assert schedule.rate(jnp.array([49, 99, 500])).tolist() == pytest.approx([0.25, 0.5, 1])
+
+
+def test_the_average_moves_a_little_way_towards_the_weights():
+    method = Method(CHSNet(), Schedule(4, 10), average_decay=0.9)
+    state = method.initial_state({"params": jnp.zeros(1)}).replace(step=1000)
+    assert method.average(state, {"params": jnp.ones(1)})["params"] == pytest.approx(0.1)

@@ -7,7 +7,7 @@ import safetensors.numpy
 
 from chs_jax import CHSNet, InputError
 from chs_jax.model.blocks import Mode
-from chs_jax.model.encoder import VGG
+from chs_jax.model.encoder import VGG, ResNet18
 from chs_jax.weights.imagenet import HUB_NAMES, imagenet_encoder
 from tests.helpers import relative_error, tiny_flags
 from tests.reference import seeded
@@ -96,4 +96,26 @@ def test_real_vgg16_activations_match_pytorch():
             maps = torch.max_pool2d(maps, 2) if position in (5, 10, 17, 24) else maps
             weight, bias = (file.get_tensor(f"features.{position}.{name}") for name in ("weight", "bias"))
             maps = torch.conv2d(maps, weight, bias, padding=1).relu()
+    assert relative_error(ours, maps.permute(0, 2, 3, 1).numpy()) < 1e-4
+
+
+def test_real_resnet18_activations_match_pytorch():
+    torch = pytest.importorskip("torch", reason="needs PyTorch, and downloads ResNet-18")
+    images, ported = seeded.images(1, 64, 96), imagenet_encoder(CHSNet(encoder="resnet18"))
+    encoder = ResNet18((64, 128, 256), Mode(False, jnp.float32, None))
+    ours = jax.jit(encoder.apply)({name: tree["encoder"] for name, tree in ported.items()}, images, None)
+    tensors = safetensors.numpy.load_file(huggingface_hub.hf_hub_download(HUB_NAMES["resnet18"], "model.safetensors"))
+    tensors = {name: torch.from_numpy(tensor) for name, tensor in tensors.items()}
+
+    def layer(maps, convolution, norm, stride=1):
+        weight = tensors[f"{convolution}.weight"]
+        numbers = (tensors[f"{norm}.{name}"] for name in ("running_mean", "running_var", "weight", "bias"))
+        return torch.nn.functional.batch_norm(torch.conv2d(maps, weight, None, stride, weight.shape[-1] // 2), *numbers)
+
+    maps = torch.max_pool2d(layer(torch.from_numpy(images).permute(0, 3, 1, 2), "conv1", "bn1", 2).relu(), 3, 2, 1)
+    for block in ("layer1.0", "layer1.1", "layer2.0", "layer2.1", "layer3.0", "layer3.1"):
+        stride = 2 if f"{block}.downsample.0.weight" in tensors else 1
+        shortcut = layer(maps, f"{block}.downsample.0", f"{block}.downsample.1", 2) if stride == 2 else maps
+        maps = layer(maps, f"{block}.conv1", f"{block}.bn1", stride).relu()
+        maps = (layer(maps, f"{block}.conv2", f"{block}.bn2") + shortcut).relu()
     assert relative_error(ours, maps.permute(0, 2, 3, 1).numpy()) < 1e-4
