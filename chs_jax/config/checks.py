@@ -43,6 +43,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], list[str]]] = {
             "loss.max_blend",
             "loss.max_noise_ratio",
             "optimizer.final_rate_ratio",
+            "optimizer.freeze_statistics_at",
         ],
     ),
     "at least 0 and under 1": (lambda value: 0 <= value < 1, ["optimizer.average_decay"]),

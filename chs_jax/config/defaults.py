@@ -42,6 +42,7 @@ def default_config() -> ConfigDict:
         "l2": 1e-5,
         "max_gradient_norm": placeholder(float),
         "average_decay": 0.0,
+        "freeze_statistics_at": 1.0,
     }
     config.encoder_weights = "imagenet"
     config.init_from = placeholder(str)

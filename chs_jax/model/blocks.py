@@ -24,6 +24,7 @@ class Mode:
     dtype: DTypeLike
     axis_name: str | None
     frozen_stages: int = 0
+    frozen_statistics: bool = False
     int8: bool = False
 
     def conv3x3(self, inputs: Array, kernel: Array, dilation: int = 1) -> Array:
@@ -37,7 +38,12 @@ class Mode:
 
 def batch_norm(mode: Mode) -> nn.BatchNorm:
     return nn.BatchNorm(
-        not mode.train, momentum=0.9, epsilon=1e-5, dtype=mode.dtype, axis_name=mode.axis_name, name="norm"
+        not mode.train or mode.frozen_statistics,
+        momentum=0.9,
+        epsilon=1e-5,
+        dtype=mode.dtype,
+        axis_name=mode.axis_name,
+        name="norm",
     )
 
 

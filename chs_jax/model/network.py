@@ -18,6 +18,7 @@ from chs_jax.model.transformer import TransformerHead
 
 HEADS = {"both": ("conv", "transformer"), "conv": ("conv",), "transformer": ("transformer",)}
 STRIDES = (1, 2, 4, 8, 16)
+_NOT_ARCHITECTURE = ("dtype", "axis_name", "frozen_statistics", "parent", "name")
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -37,6 +38,7 @@ class CHSNet(nn.Module):
         gradient_leak: The slope that gradients see where the last ReLU is at zero. The maps stay the same.
         dtype: float32, bfloat16, or int8 for the convolutions. Parameters, statistics and maps stay float32.
         axis_name: The `pmap` axis over which BatchNorm pools its statistics.
+        frozen_statistics: Whether BatchNorm keeps to its running statistics in training too.
     """
 
     encoder: str = "vgg16"
@@ -54,6 +56,7 @@ class CHSNet(nn.Module):
     gradient_leak: float = 0.0
     dtype: DTypeLike = jnp.float32
     axis_name: str | None = None
+    frozen_statistics: bool = False
 
     def __post_init__(self) -> None:
         for field, choices in [("encoder", ENCODERS), ("stride", STRIDES), ("heads", tuple(HEADS))]:
@@ -97,7 +100,9 @@ class CHSNet(nn.Module):
         int8 = self.dtype == jnp.int8
         if train and int8:
             raise ValueError("int8 is for inference: no gradient passes its rounding")
-        mode = Mode(train, jnp.float32 if int8 else self.dtype, self.axis_name, self.frozen_stages, int8)
+        mode = Mode(
+            train, jnp.float32 if int8 else self.dtype, self.axis_name, self.frozen_stages, self.frozen_statistics, int8
+        )
         # Left to themselves, GPUs and TPUs multiply float32 with fewer bits.
         with jax.default_matmul_precision("highest" if self.dtype == jnp.float32 else "default"):
             return self._maps(jnp.asarray(images), valid_hw, mode)
@@ -134,7 +139,7 @@ class CHSNet(nn.Module):
 def architecture(network: CHSNet) -> dict[str, Any]:
     """The fields that say what the network is, as opposed to how it is run."""
     names = [field.name for field in dataclasses.fields(network)]
-    return {name: getattr(network, name) for name in names if name not in ("dtype", "axis_name", "parent", "name")}
+    return {name: getattr(network, name) for name in names if name not in _NOT_ARCHITECTURE}
 
 
 def map_frozen(network: CHSNet, params: Variables, replace: Callable[[Array], Array]) -> Variables:

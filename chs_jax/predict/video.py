@@ -31,7 +31,7 @@ def read_frames(path: str | os.PathLike[str], interval: float = 0) -> Iterator[F
             if not container.streams.video:
                 raise InputError(f"{path}: there is no video in it.")
             stream = container.streams.video[0]
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             start, last_stretch, number = None, -1, -1
             for number, frame in enumerate(_decode(container, stream, path)):
                 seconds = number / float(stream.guessed_rate or 25) if frame.time is None else frame.time
@@ -70,8 +70,9 @@ class VideoWriter(contextlib.AbstractContextManager["VideoWriter"]):
         if self._stream is None:
             container = _pyav().open(f"file:{self._path}", "w")
             self._stream = container.add_stream("libx264", options={"preset": "veryfast", "bf": "0"})
-            self._stream.width, self._stream.height = (size + size % 2 for size in picture.size)
-            self._stream.codec_context.time_base = _TICK
+            encoder = self._stream.codec_context
+            encoder.width, encoder.height = (size + size % 2 for size in picture.size)
+            encoder.time_base = _TICK
         frame = _pyav().VideoFrame.from_image(picture)
         self._last_tick = max(self._last_tick + 1, round(seconds / _TICK))
         frame.pts, frame.time_base = self._last_tick, _TICK

@@ -103,13 +103,12 @@ class Trainer:
         self._saved_at = time.monotonic()
 
     def run_to_end(self, stop_requested: Callable[[], bool]) -> None:
-        step = parallel_step(self._run.method)
         ballot = hosts.vote((False, False))
         with contextlib.closing(self._batches()) as batches:
             while self._crops_seen < self._schedule.total_crops:
                 with self._monitor.waiting_for_input():
                     batch = next(batches)
-                self._state, metrics = step(self._state, batch)
+                self._state, metrics = parallel_step(self._run.method.at(self._crops_seen))(self._state, batch)
                 self._step += 1
                 self._crops_seen += self._run.batch_size
                 # Only the step before is read, so the devices always have work queued.

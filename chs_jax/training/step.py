@@ -52,7 +52,14 @@ class Method:
     l2: float = 1e-5
     max_gradient_norm: float | None = None
     average_decay: float = 0.0
+    freeze_statistics_at: float = 1.0
     seed: int = 0
+
+    def at(self, crops_seen: int) -> "Method":
+        """The method in force at this point of the run. Freezing the statistics costs one more compilation."""
+        if crops_seen < self.freeze_statistics_at * self.schedule.total_crops:
+            return self
+        return dataclasses.replace(self, network=self.network.clone(frozen_statistics=True))
 
     @property
     def optimizer(self) -> optax.GradientTransformation:

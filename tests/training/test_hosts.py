@@ -64,7 +64,7 @@ def last_weights(workdir):
     return read_item(epath.Path(workdir), read_records(epath.Path(workdir))[-1], "weights")
 
 
-def test_two_hosts_with_two_devices_end_where_one_with_four_does(launch, tmp_path):
+def test_two_hosts_with_two_devices_end_where_one_with_four_does(launch, tmp_path, chs):
     # The hosts prepare their data on separate disks.
     flags = [tiny_flags(tmp_path / "two", data__cache=tmp_path / str(host), **SETTINGS) for host in (0, 1)]
     (leader_output, _), (other_output, _) = finish(launch(flags, devices=2))
@@ -82,7 +82,10 @@ def test_two_hosts_with_two_devices_end_where_one_with_four_does(launch, tmp_pat
     assert relative_error(ravel_pytree(two)[0], ravel_pytree(one)[0]) < 1e-4
     assert other_output == ""
     shared, single = json.loads(leader_output), json.loads(single_output)
-    assert (shared["images"], shared["mae"]) == (3, pytest.approx(single["mae"], rel=1e-2))
+    assert shared["mae"] == pytest.approx(single["mae"], rel=0.05)
+    demo_data = [flag for flag in flags[0] if not flag.startswith("--workdir")]
+    (on_one_host,) = chs("evaluate", *demo_data, "--model", tmp_path / "two", "--json").lines
+    assert (shared["images"], shared["mae"]) == (3, pytest.approx(on_one_host["mae"], rel=1e-5))
     assert len(list((tmp_path / "two" / "tensorboard").iterdir())) == 1
     assert np.isfinite(chs_jax.load(tmp_path / "two").predict(crowd()[0]).count)
 

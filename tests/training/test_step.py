@@ -77,3 +77,12 @@ def test_the_average_moves_a_little_way_towards_the_weights():
     method = Method(CHSNet(), Schedule(4, 10), average_decay=0.9)
     state = method.initial_state({"params": jnp.zeros(1)}).replace(step=1000)
     assert method.average(state, {"params": jnp.ones(1)})["params"] == pytest.approx(0.1)
+
+
+def test_statistics_freeze_part_way_through_a_run():
+    method = Method(CHSNet(**TINY_NETWORK), Schedule(4, 10), freeze_statistics_at=0.5)
+    assert method.at(19) is method
+    before = jax.device_get(inputs(method, 1)[0].variables)
+    after = parallel_step(method.at(20))(*inputs(method, 1))[0].variables
+    assert jax.tree.all(jax.tree.map(np.array_equal, before["batch_stats"], after["batch_stats"]))
+    assert not jax.tree.all(jax.tree.map(np.array_equal, before["params"], after["params"]))
