@@ -59,7 +59,8 @@ class Method:
         """The method in force at this point of the run. Freezing the statistics costs one more compilation."""
         if crops_seen < self.freeze_statistics_at * self.schedule.total_crops:
             return self
-        return dataclasses.replace(self, network=self.network.clone(frozen_statistics=True))
+        # With no batch statistics to rein them in, the leak would drive silent cells down without end.
+        return dataclasses.replace(self, network=self.network.clone(frozen_statistics=True, gradient_leak=0.0))
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
