@@ -10,17 +10,17 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.survival import MAIN
+from benchmarks.survival import MAIN, start
 from tfds_builders.generated_crowds.scenes import draw_scene, scatter_heads
 
 
 def measure(title: str, *arguments: object) -> None:
-    start = time.perf_counter()
+    began = time.perf_counter()
     process = subprocess.Popen([sys.executable, str(MAIN), *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"{title} failed")
-    print(f"{title}: {time.perf_counter() - start:.1f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB", flush=True)
+    print(f"{title}: {time.perf_counter() - began:.1f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB", flush=True)
 
 
 def labelled_folder(folder: Path, images: int, size_wh: tuple[int, int], heads: int) -> Path:
@@ -45,15 +45,14 @@ def prepare(folder: Path) -> None:
 
 
 def train(folder: Path) -> None:
-    for epochs in (40, 400):
-        measure(
-            f"the demo for {epochs} epochs",
-            "--config=demo",
-            "--config.epochs",
-            epochs,
-            "--workdir",
-            folder / str(epochs),
-        )
+    """Follows the resident memory through a run of ten times the demo's length."""
+    process, gigabytes = start(["--config=demo", "--config.epochs=400"], folder), []
+    while process.poll() is None:
+        if (folder / "checkpoints").exists() and not (folder / "model").exists():
+            pages = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
+            gigabytes.append(pages * os.sysconf("SC_PAGE_SIZE") / 1e9)
+        time.sleep(0.5)
+    print("GB in each tenth of the run:", *(f"{tenth.max():.2f}" for tenth in np.array_split(gigabytes, 10)))
 
 
 def predict(folder: Path, model: str) -> None:

@@ -38,7 +38,7 @@ def get_config() -> ConfigDict:
     config.optimizer.warmup_epochs = 2.0
     config.optimizer.max_gradient_norm = 1.0
     config.optimizer.average_decay = 0.995
-    config.optimizer.freeze_statistics_at = 0.5
+    config.optimizer.freeze_statistics_at = 0.42
     config.batch_size = 16
     config.epochs = 90
     config.eval_every_epochs = 15

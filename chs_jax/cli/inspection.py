@@ -12,7 +12,6 @@ from chs_jax.predict.counter import Counter, load
 from chs_jax.predict.tables import csv_rows
 from tfds_builders.errors import InputError
 from tfds_builders.records import UNLABELLED
-from tfds_builders.sources import absolute
 
 
 def open_model_and_splits(flags: argparse.Namespace) -> tuple[Counter, dict[str, list[datasets.Item]]]:
@@ -21,29 +20,23 @@ def open_model_and_splits(flags: argparse.Namespace) -> tuple[Counter, dict[str,
     rule = counter.model.resize_rule
     sizes = {"data.min_side": str(rule.min_side), "data.max_side": str(rule.max_side)}
     data = load_config(flags.config, sizes | flags.overrides).data
-    for output in (flags.csv, flags.report, getattr(flags, "submission", None)):
-        if (
-            output
-            and data.source
-            and output.exists()
-            and output.resolve().is_relative_to(absolute(Path(data.source)).resolve())
-        ):
+    existing = [
+        path for path in (flags.csv, flags.report, getattr(flags, "submission", None)) if path and path.exists()
+    ]
+    for output in existing if data.source else ():
+        if output.resolve().is_relative_to(Path(data.source).expanduser().resolve()):
             raise InputError(f"Writing {output} would overwrite a file of the data set. Choose another name.")
     return counter, datasets.splits(prepared_builders(data))
 
 
 def labelled_items(splits: dict[str, list[datasets.Item]], split: str) -> list[datasets.Item]:
     """`train` is all that the data set calls so, with the tenth that training holds out as `validation`."""
-    items = (
-        [item for own in splits.values() for item in own if item.split == "train"]
-        if split == "train"
-        else splits[split]
-    )
+    items = splits[split]
+    if split == "train":
+        items = items + [item for item in splits["validation"] if item.split == "train"]
     if not items:
-        way_out = "Choose another --split" + (
-            ", or write predictions with --submission." if UNLABELLED in splits else "."
-        )
-        raise InputError(f"The data set has no labelled {split} images. {way_out}")
+        other_way = ", or write predictions with --submission" if UNLABELLED in splits else ""
+        raise InputError(f"The data set has no labelled {split} images. Choose another --split{other_way}.")
     return items
 
 
