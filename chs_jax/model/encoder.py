@@ -27,12 +27,20 @@ class VGG(nn.Module):
         maps = images
         for stage, (width, depth) in enumerate(zip(self.widths, self.depths, strict=True)):
             if stage > 0:
-                maps = (nn.avg_pool if self.batch_norm else nn.max_pool)(maps, (2, 2), strides=(2, 2))
+                maps = _pool(maps, average=self.batch_norm)
             for index in range(depth):
                 mode = self.mode.of_stage(stage)
                 block = ConvBlock(width, mode, batch_norm=self.batch_norm, name=f"block{stage}_{index}")
                 maps = block(maps, shrunk(valid_hw, 2**stage))
         return maps
+
+
+def _pool(maps: Array, *, average: bool) -> Array:
+    """2x2, dropping an odd last row or column. Slices fuse with the layer before, which a pooling window does not."""
+    batch, height, width, channels = maps.shape
+    quads = maps[:, : height // 2 * 2, : width // 2 * 2].reshape(batch, height // 2, 2, width // 2, 2, channels)
+    a, b, c, d = (quads[:, :, row, :, column] for row in (0, 1) for column in (0, 1))
+    return (a + b + c + d) / 4 if average else jnp.maximum(jnp.maximum(a, b), jnp.maximum(c, d))
 
 
 class ResNet18(nn.Module):

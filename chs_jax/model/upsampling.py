@@ -19,17 +19,20 @@ def upsample_and_convolve(
     valid_hw: ValidSize = None,
 ) -> Float[Array, "batch height*{factor} width*{factor} outputs"]:
     """Enlarges by `factor` with corners aligned, then convolves with zero padding."""
-    _, height, width, _ = features.shape
+    batch, height, width, _ = features.shape
     valid_hw = jnp.array([height, width]) if valid_hw is None else valid_hw
     rows = _tap_matrices(height, valid_hw[0], factor).astype(features.dtype)
     columns = _tap_matrices(width, valid_hw[1], factor).astype(features.dtype)
-    mixed = jnp.einsum("bhwi,yxio->bhyxwo", features, kernel)
-    widened = jnp.einsum("xWw,bhyxwo->bhyWo", columns, mixed)
-    return jnp.einsum("yHh,bhyWo->bHWo", rows, widened)
+    # Plain matrix products that keep the channels last. Left to order the axes, einsum spends longer on transposes.
+    mixed = features @ kernel.transpose(2, 1, 0, 3).reshape(kernel.shape[2], -1)
+    mixed = mixed.reshape(batch, height, 3 * width, -1).transpose(2, 0, 1, 3).reshape(3 * width, -1)
+    widened = (columns @ mixed).reshape(width * factor, batch, 3 * height, -1).transpose(1, 2, 0, 3)
+    enlarged = jnp.broadcast_to(rows, (batch, *rows.shape)) @ widened.reshape(batch, 3 * height, -1)
+    return enlarged.reshape(batch, height * factor, width * factor, -1)
 
 
-def _tap_matrices(size: int, valid: Int[Array, ""], factor: int) -> Float[Array, "3 enlarged size"]:
-    """For each of the kernel's taps along one axis, the weights of the cells that it reads."""
+def _tap_matrices(size: int, valid: Int[Array, ""], factor: int) -> Float[Array, "enlarged 3*{size}"]:
+    """Along one axis, how much of each cell each of the kernel's three taps reads at each enlarged position."""
     read = jnp.arange(size * factor) + jnp.arange(-1, 2)[:, None]
     last = valid * factor - 1
     # Integer division keeps the position exact, however large the map.
@@ -38,7 +41,8 @@ def _tap_matrices(size: int, valid: Int[Array, ""], factor: int) -> Float[Array,
     weights = _cubic(jnp.abs((remainder / jnp.maximum(last, 1))[..., None] - neighbours))
     weights = jnp.where(((read >= 0) & (read <= last))[..., None], weights, 0)
     sources = jnp.clip(cell[..., None] + neighbours, 0, valid - 1)
-    return jnp.sum(weights[..., None] * (sources[..., None] == jnp.arange(size)), axis=-2)
+    by_tap = jnp.sum(weights[..., None] * (sources[..., None] == jnp.arange(size)), axis=-2)
+    return by_tap.transpose(1, 2, 0).reshape(size * factor, -1)
 
 
 def _cubic(distance: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

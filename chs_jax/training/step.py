@@ -93,7 +93,9 @@ class Method:
 def train_step(method: Method, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
     """Runs on one device's share of the batch, inside a `pmap` over `AXIS`."""
     target = jnp.asarray(batch.people) * method.density_scale
-    dropout_key = jax.random.fold_in(jax.random.key(method.seed), state.crops_seen + jax.lax.axis_index(AXIS))
+    dropout_key = jax.random.fold_in(
+        jax.random.key(method.seed, impl="rbg"), state.crops_seen + jax.lax.axis_index(AXIS)
+    )
 
     def loss_of(params: Any) -> tuple[Array, Any]:
         maps, statistics = method.network.clone(axis_name=AXIS).apply(
