@@ -46,6 +46,8 @@ class Item:
     @property
     def full_name(self) -> str:
         """Unique, where names repeat across splits and data sets."""
+        if self.dataset.startswith("custom_crowd"):  # Its names are paths.
+            return self.name
         return f"{self.dataset.removesuffix('/default')}/{self.split}/{self.name}"
 
     @property

@@ -59,7 +59,7 @@ def _crops(suspect: Suspect) -> tuple[str, str]:
     with_points = example.image.resize(np.maximum(1, (zoom * extent).round()).astype(int).tolist(), box=suspect.view)
     # A floor under the scale keeps a region that the model finds empty from glowing.
     with_prediction = colour_over(with_points, suspect.view_cells, max(suspect.view_cells.max(), 0.01))
-    draw_points(with_points, zoom * (example.points_xy - corner))
+    draw_points(with_points, zoom * (example.points_xy - corner), radius=4)
     outline = (zoom * (np.reshape(suspect.box, (2, 2)) - corner)).ravel().tolist()
     for crop in (with_points, with_prediction):
         ImageDraw.Draw(crop).rectangle(outline, outline="yellow", width=2)

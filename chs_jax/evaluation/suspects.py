@@ -43,11 +43,13 @@ class Evidence:
 
     def scores(self, scoring: Scoring = Scoring()) -> Float[np.ndarray, "kinds rows columns"]:
         """For each of `KINDS`, the suspicion of the head that suspects it least."""
-        expected = self.predicted * (_around(self.labelled) / _around(self.predicted)) ** scoring.calibration
+        # The bias around a region may excuse a gap but never makes one, since those labels may be wrong too.
+        bias = (_around(self.labelled) / _around(self.predicted)) ** scoring.calibration
+        expected = np.concatenate([self.predicted, self.predicted * bias])
         people = (expected + self.labelled) / 2
         excess = (expected - self.labelled) / np.sqrt(scoring.floor + people + scoring.growth * people**2)
         gain = np.log((self.misfit + scoring.shift_floor) / (self.shifted_misfit + scoring.shift_floor))
-        return np.stack([excess, -excess, scoring.shift_weight * gain]).min(axis=1)
+        return np.stack([excess.min(axis=0), -excess.max(axis=0), scoring.shift_weight * gain.min(axis=0)])
 
 
 def region_grid(size_hw: tuple[int, int]) -> tuple[int, int]:

@@ -42,10 +42,10 @@ def draw_heatmap(
     return page
 
 
-def draw_points(canvas: Image.Image, points_xy: Points) -> None:
+def draw_points(canvas: Image.Image, points_xy: Points, radius: float = 2.5) -> None:
     draw = ImageDraw.Draw(canvas)
     for x, y in points_xy[inside(points_xy, canvas.size)]:
-        draw.circle((x, y), 2.5, "white", "black")
+        draw.circle((x, y), radius, "magenta", "white")
 
 
 def peak_of(prediction: Prediction) -> float:

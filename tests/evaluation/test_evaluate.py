@@ -11,10 +11,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from chs_jax import Prediction
 from chs_jax.data import datasets
+from chs_jax.evaluation.duplicates import find_duplicates
 from chs_jax.evaluation.metrics import bootstrap_intervals, count_errors, grid_error, nae
+from chs_jax.evaluation.suspects import KINDS, gather_evidence
 from tests.builders import miniatures
 from tests.helpers import crowd, write
+from tfds_builders.density import density_map
 
 AWKWARD = "=<img src=x onerror=document.title=1>&amp;.png"
 
@@ -76,13 +80,12 @@ def test_nwpu_s_test_split_is_submitted_and_never_scored(chs, demo_run, tmp_path
 @pytest.fixture
 def faulty(tmp_path, demo_run):
     """Flags for a folder with one fault of each kind, each in the top-left region of its image."""
-    for seed, name in enumerate(["missing.png", "surplus.png", "shifted.png", "stray.png", AWKWARD]):
+    for seed, name in enumerate(["missing.png", "surplus.png", "stray.png", AWKWARD]):
         picture, points_xy = crowd(110, (256, 256), seed + 20)
         corner = (points_xy < 128).all(axis=1)
         points_xy = {
             "missing.png": points_xy[~corner],
             "surplus.png": np.vstack([points_xy, np.random.default_rng(0).uniform(0, 128, (60, 2))]),
-            "shifted.png": points_xy - corner[:, None] * [0, 16],
             "stray.png": np.vstack([points_xy, [[-5, 9], [200, 200], [200, 200]]]),
         }.get(name, points_xy)
         labels = write(
@@ -96,13 +99,35 @@ def faulty(tmp_path, demo_run):
 
 def test_the_audit_finds_each_fault(chs, faulty, tmp_path):
     (found,) = chs("audit", *faulty, "--json", "--csv", tmp_path / "suspects.csv").lines
-    top = {(row["image"], row["kind"], row["left"], row["top"], row["right"]) for row in found["suspects"][:3]}
-    assert top == {(f"train/{kind}.png", kind, 0, 0, 128) for kind in ("missing", "surplus", "shifted")}
+    top = {(row["image"], row["kind"], row["left"], row["top"], row["right"]) for row in found["suspects"][:2]}
+    assert top == {(f"train/{kind}.png", kind, 0, 0, 128) for kind in ("missing", "surplus")}
     assert [row["points"] for row in found["repeated"]] == [[[200, 200]]]
     assert [[-5, 9]] in [row["points"] for row in found["outside"]]
-    assert found["duplicates"] == [[f"custom_crowd/train/train/{AWKWARD}", "custom_crowd/test/test/copy.jpg"]]
+    assert found["duplicates"] == [[f"train/{AWKWARD}", "test/copy.jpg"]]
     assert (found["trained_on"], found["caution"]) == (0, None)
     assert len((tmp_path / "suspects.csv").read_text().splitlines()) == len(found["suspects"]) + 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_region_is_suspect_only_if_both_heads_disagree_with_its_labels(kind):
+    rng = np.random.default_rng(0)
+    others, own = rng.uniform((0, 140), (384, 256), (60, 2)), rng.uniform((150, 24), (232, 104), (16, 2))
+    wrong = {"missing": own[:3], "surplus": rng.uniform((140, 10), (240, 110), (50, 2)), "shifted": own + 16}[kind]
+    truth, labels_xy = density_map(np.vstack([others, own]), (384, 256), 8), np.vstack([others, wrong])
+
+    def scores(second_head):
+        return gather_evidence(Prediction((256, 384), {"a": truth, "b": second_head}), labels_xy, 8).scores()
+
+    both = scores(truth)
+    assert np.unravel_index(both.argmax(), both.shape) == (KINDS.index(kind), 0, 1)
+    assert scores(density_map(labels_xy, (384, 256), 8)).max() == pytest.approx(0, abs=1e-3)
+
+
+def test_the_duplicates_in_real_part_a(real_data):
+    splits = datasets.splits([datasets.prepare("shanghaitech/part_a", source=real_data / "ShanghaiTech")])
+    groups = find_duplicates([item for items in splits.values() for item in items])
+    assert [len(group) for group in groups] == [2] * 8
+    assert {("train", "IMG_2.jpg"), ("test", "IMG_173.jpg")} in [{(i.split, i.name) for i in group} for group in groups]
 
 
 def test_the_audit_says_when_the_model_was_trained_on_the_images(chs, demo_run):

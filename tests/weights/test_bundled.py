@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import chs_jax
+from chs_jax.config.loading import load_config
+from chs_jax.model.network import architecture
+from chs_jax.weights.locate import BUNDLED
+from tfds_builders.annotations import mat
+from tfds_builders.sources import list_files
+
+
+@pytest.fixture(scope="module")
+def bundled():
+    return chs_jax.load()
+
+
+def test_it_is_small_and_is_what_the_compact_config_trains(bundled):
+    assert sum(path.stat().length for path in BUNDLED.iterdir()) < 10e6
+    assert architecture(bundled.model.network) == load_config("compact").model.to_dict()
+
+
+@pytest.mark.parametrize("colour", ["black", "white", "grey", "skyblue", "darkgreen", "red"])
+@pytest.mark.parametrize("size_wh", [(1, 1), (640, 480)])
+def test_a_blank_frame_counts_nobody(bundled, colour, size_wh):
+    assert bundled.predict(Image.new("RGB", size_wh, colour)).count < 0.5
+
+
+def test_a_dark_noisy_frame_counts_nobody(bundled):
+    assert bundled.predict(np.random.default_rng(0).normal(30, 4, (480, 640, 3)).astype(np.uint8)).count < 0.5
+
+
+def test_greyscale_crowds_of_thousands_from_another_data_set(bundled, real_data):
+    labels = [file for file in list_files(real_data / "samples" / "ucf_cc_50") if file.path.suffix == ".mat"]
+    ratios = [
+        bundled.predict(str(file).replace("_ann.mat", ".jpg")).count / len(mat.read_points(file)) for file in labels
+    ]
+    assert len(ratios) == 3
+    assert np.median(ratios) == pytest.approx(1, abs=0.4)
