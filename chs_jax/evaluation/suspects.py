@@ -22,10 +22,10 @@ class Scoring:
     """The defaults were chosen on validation images, with benchmarks/audit.py."""
 
     # A region with m people has an expected squared error of floor + m + growth * m^2, up to a factor.
-    floor: float = 1.0
-    growth: float = 0.05
+    floor: float = 10.0
+    growth: float = 0.02
     # How far the model's bias on the neighbouring regions is taken out, from 0 to 1.
-    calibration: float = 0.5
+    calibration: float = 1.0
     # The squared error below which a better fit after a shift means little, and that fit's weight in the score.
     shift_floor: float = 0.02
     shift_weight: float = 1.0
