@@ -2,7 +2,7 @@
 
     python main.py --config=configs/compact.py
 
-docs/model.md has its training time and scores.
+docs/model.md has its training time, and the short second stage that follows it.
 """
 
 from ml_collections import ConfigDict
