@@ -87,14 +87,3 @@ def matching(files: Iterable[SourceFile], pattern: str) -> dict[str, SourceFile]
             if first is not file and first.zipped == file.zipped:
                 raise InputError(f"There are two copies of the data, {first} and {file}. Give the path of one.")
     return dict(sorted(found.items(), key=lambda item: natural_order(item[0])))
-
-
-def paired(images: dict[str, SourceFile], labels: dict[str, SourceFile]) -> Iterator[tuple[SourceFile, SourceFile]]:
-    """Each image with its label file. Either one without the other is an error."""
-    for name, file in labels.items():
-        if name not in images:
-            raise InputError(f"{file} has no image. The download may be incomplete.")
-    for name, file in images.items():
-        if name not in labels:
-            raise InputError(f"{file} has no label file. The download may be incomplete.")
-        yield file, labels[name]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from chs_jax.cli.outputs import printable
 from chs_jax.config.datasets import prepared_builders
 from chs_jax.config.loading import load_config
 from chs_jax.data import datasets
@@ -57,7 +58,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    rows = [[cell if cell.isprintable() else ascii(cell) for cell in row] for row in rows]
+    rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -1,4 +1,4 @@
-"""Keeps a command's outputs off the user's own files."""
+"""Keeps a command's outputs off the user's own files, and file names from garbling the terminal."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,3 +19,8 @@ def _identity(path: Path) -> tuple[int, int]:
     """The same for every name and link of one file."""
     stat = path.stat()
     return stat.st_dev, stat.st_ino
+
+
+def printable(text: str) -> str:
+    """A name may hold line breaks, terminal escapes or bytes that are not text."""
+    return text if text.isprintable() else ascii(text)

@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from chs_jax.cli.outputs import protect_inputs
+from chs_jax.cli.outputs import printable, protect_inputs
 from chs_jax.predict.counter import load
 from chs_jax.predict.files import FileCounter, drawings_of, find_media, is_video
 from chs_jax.predict.regions import read_regions
@@ -52,8 +52,7 @@ def _as_text(result: dict[str, Any]) -> str:
     fields = [f"{result['count']:.1f}", result["path"], *([f"{result['time']:.2f} s"] if "time" in result else [])]
     fields += [f"{name}: {count:.1f}" for name, count in result.get("regions", {}).items()]
     fields += [f"{x},{y}" for x, y in result.get("points", [])]
-    # A name may hold line breaks, terminal escapes or bytes that are not text.
-    return "\t".join(field if field.isprintable() else ascii(field) for field in fields)
+    return "\t".join(map(printable, fields))
 
 
 def _as_row(result: dict[str, Any]) -> dict[str, Any]:

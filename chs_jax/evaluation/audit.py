@@ -95,7 +95,6 @@ def _suspects_in(item: Item, example: Example, prediction: Prediction, sigma: fl
     scores, (width, height) = evidence.scores(), example.image.size
     labelled = count_by_cell(example.points_xy, (width, height), evidence.labelled.shape)
     region_wh = np.divide((height, width), labelled.shape)[::-1]
-    cell_wh = np.divide(prediction.size_hw, prediction.cells.shape)[::-1]
     for row, column in np.argwhere(scores.max(axis=0) > bar):
         box = np.array([column, row, column + 1, row + 1]) * np.tile(region_wh, 2)
         view = (box + _CONTEXT_PIXELS * np.array([-1, -1, 1, 1])).clip(0, [width, height] * 2)
@@ -107,7 +106,7 @@ def _suspects_in(item: Item, example: Example, prediction: Prediction, sigma: fl
             float(evidence.predicted[:, row, column].mean()),
             tuple(box.tolist()),
             tuple(view.tolist()),
-            rebin(prediction.cells, (56, 56), tuple(view / np.tile(cell_wh, 2))),
+            rebin(prediction.cells, (56, 56), tuple(view / np.tile(prediction.cell_wh, 2))),
             item.entry.source_width / width,
         )
 

@@ -41,15 +41,16 @@ class Prediction:
 
     def count_in(self, polygon_xy: ArrayLike) -> float:
         """The people inside a polygon whose corners are given in pixels."""
-        return sum_inside(self.cells, as_polygon(polygon_xy) / self._cell_wh)
+        return sum_inside(self.cells, as_polygon(polygon_xy) / self.cell_wh)
 
     @functools.cached_property
     def points_xy(self) -> Float[np.ndarray, "heads 2"]:
         """Approximate head positions in pixels, as many as the rounded count."""
-        return place_heads(self.cells, round(self.count)) * self._cell_wh
+        return place_heads(self.cells, round(self.count)) * self.cell_wh
 
     @property
-    def _cell_wh(self) -> Float[np.ndarray, "2"]:
+    def cell_wh(self) -> Float[np.ndarray, "2"]:
+        """The size of one of `cells`, in pixels."""
         return np.divide(self.size_hw, self.cells.shape)[::-1]
 
     def __repr__(self) -> str:

@@ -2,8 +2,9 @@
 
 from tfds_builders.annotations import text
 from tfds_builders.builder import CrowdBuilder
+from tfds_builders.pairing import paired_samples
 from tfds_builders.records import Sample
-from tfds_builders.sources import SourceFile, matching, paired
+from tfds_builders.sources import SourceFile
 
 _FOLDERS = {"train": "train", "validation": "val", "test": "test"}
 
@@ -14,11 +15,9 @@ class JhuCrowd(CrowdBuilder):
     DOWNLOAD_NAMES = "jhu"
 
     def find_samples(self, files: list[SourceFile]) -> dict[str, list[Sample]]:
-        splits = {}
-        for split, folder in _FOLDERS.items():
-            images = matching(files, rf"{folder}/images/(\d+)\.jpg")
-            labels = matching(files, rf"{folder}/gt/(\d+)\.txt")
-            splits[split] = [
-                Sample(image.path.name, image, text.read(label).points()) for image, label in paired(images, labels)
-            ]
-        return splits
+        return {
+            split: paired_samples(
+                files, rf"{folder}/images/(\d+)\.jpg", rf"{folder}/gt/(\d+)\.txt", lambda file: text.read(file).points()
+            )
+            for split, folder in _FOLDERS.items()
+        }

@@ -6,8 +6,9 @@ import tensorflow_datasets as tfds
 
 from tfds_builders.annotations import mat
 from tfds_builders.builder import CrowdBuilder
+from tfds_builders.pairing import paired_samples
 from tfds_builders.records import Sample
-from tfds_builders.sources import SourceFile, matching, paired
+from tfds_builders.sources import SourceFile
 
 
 class Shanghaitech(CrowdBuilder):
@@ -20,12 +21,10 @@ class Shanghaitech(CrowdBuilder):
     DOWNLOAD_NAMES = "shanghai|^part_[ab]"
 
     def find_samples(self, files: list[SourceFile]) -> dict[str, list[Sample]]:
-        splits = {}
-        for split in ("train", "test"):
-            folder = f"{self.variant}(?:_final)?/{split}_data"
-            images = matching(files, rf"{folder}/images/([^/]+)\.jpg")
-            labels = matching(files, rf"{folder}/ground[-_]truth/GT_([^/]+)\.mat")
-            splits[split] = [
-                Sample(image.path.name, image, mat.read_points(label)) for image, label in paired(images, labels)
-            ]
-        return splits
+        folders = {split: f"{self.variant}(?:_final)?/{split}_data" for split in ("train", "test")}
+        return {
+            split: paired_samples(
+                files, rf"{folder}/images/([^/]+)\.jpg", rf"{folder}/ground[-_]truth/GT_([^/]+)\.mat", mat.read_points
+            )
+            for split, folder in folders.items()
+        }

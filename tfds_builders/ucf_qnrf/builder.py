@@ -2,8 +2,9 @@
 
 from tfds_builders.annotations import mat
 from tfds_builders.builder import CrowdBuilder
+from tfds_builders.pairing import paired_samples
 from tfds_builders.records import Sample
-from tfds_builders.sources import SourceFile, matching, paired
+from tfds_builders.sources import SourceFile
 
 
 class UcfQnrf(CrowdBuilder):
@@ -12,11 +13,7 @@ class UcfQnrf(CrowdBuilder):
     DOWNLOAD_NAMES = "qnrf"
 
     def find_samples(self, files: list[SourceFile]) -> dict[str, list[Sample]]:
-        splits = {}
-        for split in ("train", "test"):
-            images = matching(files, rf"{split}/(img_\d+)\.jpg")
-            labels = matching(files, rf"{split}/(img_\d+)_ann\.mat")
-            splits[split] = [
-                Sample(image.path.name, image, mat.read_points(label)) for image, label in paired(images, labels)
-            ]
-        return splits
+        return {
+            split: paired_samples(files, rf"{split}/(img_\d+)\.jpg", rf"{split}/(img_\d+)_ann\.mat", mat.read_points)
+            for split in ("train", "test")
+        }
