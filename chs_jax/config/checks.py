@@ -7,6 +7,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from chs_jax.config.update_rules import UPDATE_RULES
 from chs_jax.model.encoder import ENCODER_STRIDE
 from chs_jax.model.network import CHSNet
 from chs_jax.model.precision import TRAINING_PRECISIONS
@@ -40,6 +41,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], list[str]]] = {
             "data.blank_probability",
             "data.flip_probability",
             "data.grey_probability",
+            "data.person_probability",
             "loss.max_blend",
             "loss.max_noise_ratio",
             "optimizer.final_rate_ratio",
@@ -54,6 +56,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], list[str]]] = {
     "from 0 to 2147483647": (lambda value: 0 <= value < 2**31, ["seed"]),
     f"a positive multiple of {ENCODER_STRIDE}": (lambda value: value > 0 and not value % ENCODER_STRIDE, ["data.crop"]),
     f"one of {', '.join(TRAINING_PRECISIONS)}": (lambda value: value in TRAINING_PRECISIONS, ["precision"]),
+    " or ".join(UPDATE_RULES): (lambda value: value in UPDATE_RULES, ["optimizer.rule"]),
     "validation or test": (lambda value: value in ("validation", "test"), ["select_on"]),
     "one or more different names": (lambda value: 0 < len(value) == len(set(value)), ["data.datasets"]),
 }

@@ -25,6 +25,7 @@ def default_config() -> ConfigDict:
         "grey_probability": 0.12,
         "flip_probability": 0.5,
         "blank_probability": 0.0,
+        "person_probability": 0.0,
     }
     config.model = architecture(CHSNet())
     config.loss = {
@@ -35,6 +36,7 @@ def default_config() -> ConfigDict:
         "pooled_sides": (32, 128),
     }
     config.optimizer = {
+        "rule": "adam",
         "learning_rate": 4e-5,
         "final_rate_ratio": 0.1,
         "cosine_epochs": placeholder(int),

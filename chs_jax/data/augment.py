@@ -22,6 +22,7 @@ class Augmentation:
     grey_probability: float = 0.12
     flip_probability: float = 0.5
     blank_probability: float = 0.0
+    person_probability: float = 0.0
 
     def __call__(
         self, example: Decoded, rng: np.random.Generator
@@ -33,9 +34,11 @@ class Augmentation:
         if min(height, width) * scale < self.crop:
             scale = 1
         # Choosing the crop first means that only its own pixels are resampled.
-        left, top = (
-            int(rng.integers(int(size * scale) - self.crop, endpoint=True)) / scale for size in (width, height)
-        )
+        room = np.array([int(size * scale) - self.crop for size in (width, height)])
+        corner = np.array([rng.integers(most, endpoint=True) for most in room])
+        if self.person_probability and rng.random() < self.person_probability and density.any():
+            corner = (_random_person(density, rng) * scale - rng.uniform(0, self.crop, 2)).clip(0, room)
+        left, top = (corner / scale).tolist()
         box = (left, top, min(left + self.crop / scale, width), min(top + self.crop / scale, height))
         crop = _resample(pixels, box, self.crop)
         target = rebin(density, (self.crop // self.stride,) * 2, box)
@@ -46,6 +49,16 @@ class Augmentation:
         if rng.random() < self.blank_probability:
             return _blank(self.crop, rng), np.zeros_like(target)
         return np.asarray(crop), target
+
+
+def _random_person(density: Float[np.ndarray, "height width"], rng: np.random.Generator) -> Float[np.ndarray, "2"]:
+    """The x and y of a place drawn in proportion to the people there."""
+
+    def draw(weights: np.ndarray) -> int:
+        return int(rng.choice(len(weights), p=weights / weights.sum()))
+
+    y = draw(density.sum(axis=1).astype(float))
+    return np.array([draw(density[y].astype(float)), y]) + 0.5
 
 
 def _blank(side: int, rng: np.random.Generator) -> UInt8[np.ndarray, "side side 3"]:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from chs_jax.model.blocks import ConvBlock, Mode, batch_norm, he_normal
-from chs_jax.model.convolution import convolve
+from chs_jax.model.convolution import convolve_halving
 from chs_jax.model.padding import ValidSize, shrunk, zero_padding
 
 ENCODERS = ("vgg16", "vgg16_bn", "resnet18")
@@ -98,5 +98,5 @@ class NormedConv(nn.Module):
         shape = (self.size, self.size, inputs.shape[-1], self.width)
         kernel = jnp.asarray(self.param("kernel", he_normal, shape), self.mode.dtype)
         inputs = zero_padding(inputs.astype(self.mode.dtype), valid_hw)
-        maps = self.mode.conv3x3(inputs, kernel) if self.stride == 1 else convolve(inputs, kernel, stride=self.stride)
+        maps = self.mode.conv3x3(inputs, kernel) if self.stride == 1 else convolve_halving(inputs, kernel)
         return batch_norm(self.mode)(maps)

@@ -1,6 +1,7 @@
 """The transformer head: post-norm layers over the encoder's cells, with no position encoding."""
 
 import functools
+import math
 
 import flax.linen as nn
 import jax
@@ -30,18 +31,21 @@ class SelfAttention(nn.Module):
             for name in ("query", "key", "value")
         )
 
-        def weigh(queries: Array) -> Array:
-            logits = jnp.einsum("bh...d,bhkd->bh...k", queries, keys, preferred_element_type=jnp.float32)
-            return jax.nn.softmax(logits * keys.shape[-1] ** -0.5, where=is_real).astype(values.dtype)
+        def attend(queries: Array) -> Array:
+            logits = jnp.matmul(queries, keys.swapaxes(2, 3), preferred_element_type=jnp.float32)
+            logits *= keys.shape[-1] ** -0.5
+            # Adding the mask fuses into the softmax, which selecting by it does not.
+            weights = jax.nn.softmax(logits if is_real is None else logits + jnp.where(is_real, 0, -jnp.inf))
+            return drop(weights.astype(values.dtype)) @ values
 
-        def gather(weights: Array) -> Array:
-            return jnp.einsum("bh...k,bhkd->bh...d", weights, values)
-
-        if self.mode.train or length <= QUERY_CHUNK:
-            mixed = gather(nn.Dropout(self.dropout, deterministic=not self.mode.train)(weigh(queries)))
+        drop = nn.Dropout(self.dropout, deterministic=not self.mode.train)
+        chunks = math.ceil(length / QUERY_CHUNK)
+        if self.mode.train or chunks == 1:
+            mixed = attend(queries)
         else:
-            by_query = jax.lax.map(lambda one: gather(weigh(one)), jnp.moveaxis(queries, 2, 0), batch_size=QUERY_CHUNK)
-            mixed = jnp.moveaxis(by_query, 0, 2)
+            queries = jnp.pad(queries, [(0, 0), (0, 0), (0, -length % chunks), (0, 0)])
+            by_chunk = jax.lax.map(attend, jnp.stack(jnp.split(queries, chunks, axis=2)))
+            mixed = jnp.concatenate(by_chunk, axis=2)[:, :, :length]
         return dense(name="output")(mixed.swapaxes(1, 2).reshape(tokens.shape))
 
 

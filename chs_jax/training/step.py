@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
+from chs_jax.config.update_rules import UPDATE_RULES
 from chs_jax.data.pipeline import Batch
 from chs_jax.model.loss import cross_head_loss, pooled_count_error, squared_error
 from chs_jax.model.network import CHSNet, Variables, map_frozen, normalise
@@ -49,6 +50,7 @@ class Method:
     density_scale: float = 100.0
     pooled_weight: float = 0.0
     pooled_sides: tuple[int, ...] = (32, 128)
+    rule: str = "adam"
     l2: float = 1e-5
     max_gradient_norm: float | None = None
     average_decay: float = 0.0
@@ -64,9 +66,9 @@ class Method:
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        """Adam with L2 added to the gradient, which is not AdamW. The step applies the learning rate."""
+        """L2 is added to the gradient, so "adam" is not AdamW. The step applies the learning rate."""
         clip = optax.clip_by_global_norm(self.max_gradient_norm) if self.max_gradient_norm else optax.identity()
-        return optax.chain(clip, optax.add_decayed_weights(self.l2), optax.scale_by_adam())
+        return optax.chain(clip, optax.add_decayed_weights(self.l2), UPDATE_RULES[self.rule]())
 
     def initial_state(self, variables: Variables) -> TrainState:
         averaged = variables if self.average_decay else None
