@@ -20,6 +20,7 @@ from chs_jax.allocator import keep_freed_memory
 from chs_jax.data import datasets
 from chs_jax.data.augment import Augmentation
 from chs_jax.data.pipeline import Batch, training_batches
+from chs_jax.evaluation.scores import score_images
 from chs_jax.predict import video
 
 
@@ -57,14 +58,25 @@ def time_pictures(photo: Path, model: str, scratch: Path) -> None:
     )
 
 
-def time_folders(source: Path, model: str, scratch: Path) -> None:
+def time_folders(source: Path, model: str, count: int, scratch: Path) -> None:
     rule = chs_jax.load(model).model.resize_rule
     for part, title in [("A", "mixed sizes"), ("B", "one size")]:
-        photos = sorted(source.glob(f"part_{part}*/test_data/images/*.jpg"))[:182]
+        photos = sorted(source.glob(f"part_{part}*/test_data/images/*.jpg"))[:count]
         sizes = [rule.size_for(Image.open(photo).size) for photo in photos]
         whole = command("predict", *photos, "--model", model, compiled=scratch / part)
         megapixels = sum(width * height for width, height in sizes) / 1e6
         print(f"{len(photos)} photos of {title}: {whole:.1f} s, {whole / megapixels:.3f} s a megapixel from cold")
+
+
+def time_data(source: Path, model: str, scratch: Path) -> None:
+    where = ("--config=sha", f"--config.data.source={source}", f"--config.data.cache={scratch / 'by-command'}")
+    prepare = functools.partial(datasets.prepare, "shanghaitech/part_a", source=str(source), cache=str(scratch))
+    print(
+        f"prepare Part A: command {command('prepare', *where, compiled=scratch):.1f} s; Python {seconds(prepare):.1f} s"
+    )
+    whole = command("evaluate", *where, "--model", model, compiled=scratch / "evaluate")
+    evaluate = functools.partial(score_images, chs_jax.load(model), datasets.items_of(prepare(), "test"))
+    print(f"evaluate Part A, with its compilations: command {whole:.1f} s; Python {seconds(evaluate):.1f} s")
 
 
 def crops_a_second(batches: Iterator[Batch], steps: int) -> float:
@@ -93,14 +105,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--source", type=Path, required=True, help="ShanghaiTech")
     parser.add_argument("--model", default="bundled")
-    parser.add_argument("--only", choices=["pictures", "folders", "pipeline"])
+    parser.add_argument("--photos", type=int, default=182, help="in each folder")
+    parser.add_argument("--only", choices=["pictures", "folders", "data", "pipeline"])
     flags = parser.parse_args()
     keep_freed_memory()
     with tempfile.TemporaryDirectory() as scratch:
         if flags.only in (None, "pictures"):
             time_pictures(next(flags.source.glob("part_B*/test_data/images/IMG_1.jpg")), flags.model, Path(scratch))
         if flags.only in (None, "folders"):
-            time_folders(flags.source, flags.model, Path(scratch))
+            time_folders(flags.source, flags.model, flags.photos, Path(scratch))
+        if flags.only in (None, "data"):
+            time_data(flags.source, flags.model, Path(scratch))
         if flags.only in (None, "pipeline"):
             time_pipeline(flags.source, Path(scratch))
 

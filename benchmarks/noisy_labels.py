@@ -11,12 +11,21 @@ from pathlib import Path
 
 import numpy as np
 
+import chs_jax
 from chs_jax.allocator import keep_freed_memory
 from chs_jax.config.datasets import prepared_builders
 from chs_jax.config.loading import load_config
 from chs_jax.data import datasets
+from chs_jax.evaluation.scores import score_images, summarise
 from chs_jax.training.loop import train
 from tfds_builders.density import Points
+
+_FOR_SHORT_RUNS = {
+    "data.crop": 256,
+    "batch_size": 8,
+    "loss.pooled_sides": "64,128",
+    "optimizer.freeze_statistics_at": 0.5,
+}
 
 
 def damaged(points_xy: Points, rng: np.random.Generator) -> Points:
@@ -26,15 +35,20 @@ def damaged(points_xy: Points, rng: np.random.Generator) -> Points:
     return (points_xy + offsets * (fate < 0.2)[:, None])[fate >= 0.1]
 
 
-def write_folder(folder: Path, splits: dict[str, list[datasets.Item]], *, noisy: bool) -> None:
+def write_folder(folder: Path, items: list[datasets.Item], *, noisy: bool) -> None:
+    """The trainer wants a validation split. One image will do, as only the last checkpoint is scored."""
     rng = np.random.default_rng(0)
-    for split in ("train", "validation"):
-        (folder / split).mkdir(parents=True)
-        for number, item in enumerate(splits[split]):
-            record = item.records[item.position]
-            (folder / split / f"{number}.jpg").write_bytes(record["image"])
-            points_xy = damaged(record["points"], rng) if noisy and split == "train" else record["points"]
-            np.savetxt(folder / split / f"{number}.txt", points_xy, "%.2f")
+    for number, item in enumerate(items):
+        stem = folder / ("train" if number else "validation") / str(number)
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        record = item.records[item.position]
+        stem.with_suffix(".jpg").write_bytes(record["image"])
+        np.savetxt(stem.with_suffix(".txt"), damaged(record["points"], rng) if noisy else record["points"], "%.2f")
+
+
+def describe(workdir: Path, items: list[datasets.Item]) -> str:
+    by_part = itertools.groupby(score_images(chs_jax.load(workdir), items), lambda score: score.item.dataset)
+    return ", ".join(f"{part} MAE {summarise(list(scores))['mae']:.1f}" for part, scores in by_part)
 
 
 def main() -> None:
@@ -44,17 +58,18 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=2)
     flags = parser.parse_args()
     keep_freed_memory()
-    splits = datasets.splits(prepared_builders(load_config("sha", {"data.source": flags.source}).data))
+    splits = datasets.splits(prepared_builders(load_config("compact", {"data.source": flags.source}).data))
     with tempfile.TemporaryDirectory() as scratch:
         for labels in ("clean", "noisy"):
-            write_folder(Path(scratch, labels), splits, noisy=labels == "noisy")
+            write_folder(Path(scratch, labels), splits["train"], noisy=labels == "noisy")
         for seed, labels, ratio in itertools.product(range(flags.seeds), ("clean", "noisy"), (0, 0.1)):
             settings = {"data.datasets": "custom_crowd", "data.source": Path(scratch, labels), "data.cache": scratch}
             settings |= {"seed": seed, "epochs": flags.epochs, "eval_from_epoch": flags.epochs}
-            settings |= {"loss.max_noise_ratio": ratio, "loss.max_blend": 1, "optimizer.warmup_epochs": 1}
-            config = load_config("compact", {key: str(value) for key, value in settings.items()})
-            results = train(config, Path(scratch, f"{seed}-{labels}-{ratio}"))
-            print(f"seed {seed}, {labels} labels, max noise ratio {ratio}: MAE {results['mae']:.1f}", flush=True)
+            settings |= {"loss.max_noise_ratio": ratio, **_FOR_SHORT_RUNS}
+            workdir = Path(scratch, f"{seed}-{labels}-{ratio}")
+            train(load_config("compact", {key: str(value) for key, value in settings.items()}), workdir)
+            scores = describe(workdir, splits["validation"])
+            print(f"seed {seed}, {labels} labels, max noise ratio {ratio}: {scores}", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import enum
 import io
 import os
 from collections.abc import Iterator
+from pathlib import PurePath
 
 import numpy as np
 from jaxtyping import UInt8
@@ -16,6 +18,19 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".
 MAX_PIXELS = 175_000_000
 
 ImageLike = str | os.PathLike[str] | Image.Image | UInt8[np.ndarray, "height width ..."]
+
+
+class Drawing(enum.StrEnum):
+    """How the names of the files that `chs` draws end. Whatever reads a folder passes over them."""
+
+    HEATMAP = ".heatmap.png"
+    OVERLAY = ".heatmap.mp4"
+    PLOT = ".counts.png"
+    SAMPLE = ".sample.png"
+
+    @classmethod
+    def is_one(cls, path: PurePath) -> bool:
+        return path.name.endswith(tuple(cls))
 
 
 @dataclasses.dataclass(frozen=True)

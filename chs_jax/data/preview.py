@@ -7,6 +7,7 @@ from chs_jax.data import datasets
 from chs_jax.predict.heatmap import draw_heatmap
 from chs_jax.predict.prediction import Prediction
 from tfds_builders.builder import CrowdBuilder
+from tfds_builders.images import Drawing
 from tfds_builders.records import UNLABELLED
 
 _PER_SPLIT = 4
@@ -23,6 +24,6 @@ def draw_samples(builders: Sequence[CrowdBuilder], folder: Path) -> int:
                 example = item.read()
                 labels = Prediction((example.image.height, example.image.width), {"labels": example.density})
                 drawn += 1
-                name = f"{drawn:02}-{split}-{PurePosixPath(item.name).stem[:50]}.sample.png"
+                name = f"{drawn:02}-{split}-{PurePosixPath(item.name).stem[:50]}{Drawing.SAMPLE}"
                 draw_heatmap(example.image, labels, points_xy=example.points_xy).save(folder / name)
     return drawn

@@ -1,6 +1,7 @@
 """The convolutional building block of the encoder, the convolution head and the regressors."""
 
 import dataclasses
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -28,8 +29,20 @@ class Mode:
     int8: bool = False
 
     def conv3x3(self, inputs: Array, kernel: Array, dilation: int = 1) -> Array:
-        in_int8 = self.int8 and inputs.shape[-1] >= quantised.MIN_CHANNELS
+        in_int8 = self.int8 and quantised.pays_off(kernel)
         return (quantised.convolve_in_int8 if in_int8 else conv3x3)(inputs, kernel, dilation)
+
+    def matmul(self, left: Array, right: Array, result_dtype: DTypeLike | None = None) -> Array:
+        """Beside int8 convolutions, products take bfloat16. A CPU is fast at that only with a float32 result."""
+        if self.int8:
+            left, right, result_dtype = left.astype(jnp.bfloat16), right.astype(jnp.bfloat16), jnp.float32
+        return jnp.matmul(left, right, preferred_element_type=result_dtype)
+
+    def dense(self, width: int, kernel_init: nn.initializers.Initializer, name: str) -> nn.Dense:
+        def product(inputs: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+            return self.matmul(inputs, kernel)
+
+        return nn.Dense(width, dtype=self.dtype, kernel_init=kernel_init, dot_general=product, name=name)
 
     def of_stage(self, stage: int) -> "Mode":
         """A frozen stage of the encoder keeps its statistics too."""
@@ -64,7 +77,9 @@ class ConvBlock(nn.Module):
         kernel = jnp.asarray(self.param("kernel", he_normal, (3, 3, inputs.shape[-1], self.width)), dtype)
         bias = self.param("bias", nn.initializers.zeros, (self.width,)).astype(dtype)
         if self.upsampling > 1:
-            maps = upsample_and_convolve(inputs.astype(dtype), kernel, self.upsampling, valid_hw) + bias
+            maps = (
+                upsample_and_convolve(inputs.astype(dtype), kernel, self.upsampling, valid_hw, self.mode.matmul) + bias
+            )
         else:
             maps = self.mode.conv3x3(zero_padding(inputs.astype(dtype), valid_hw), kernel, self.dilation) + bias
         return nn.relu(batch_norm(self.mode)(maps) if self.batch_norm else maps)

@@ -150,6 +150,11 @@ def map_frozen(network: CHSNet, params: Variables, replace: Callable[[Array], Ar
     return {**params, "encoder": encoder}
 
 
+def transposed(variables: Variables) -> Variables:
+    """The variables that give a transposed image the transposed maps. Only the kernels tell rows from columns."""
+    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1) if leaf.ndim == 4 else leaf, variables)
+
+
 def initial_variables(network: CHSNet, key: Array) -> Variables:
     return dict(network.init(key, jnp.zeros((1, ENCODER_STRIDE, ENCODER_STRIDE, 3))))
 

@@ -2,13 +2,17 @@
 
 import itertools
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int8
 
 from chs_jax.model.convolution import convolve
 
-# With fewer input channels, rounding and rescaling cost more than the integers save.
-MIN_CHANNELS = 64
+
+def pays_off(kernel: Float[Array, "3 3 inputs outputs"]) -> bool:
+    """Narrow layers spend more on rounding than integers save. Before JAX 0.12, wide ones are faster in float32."""
+    inputs, outputs = kernel.shape[2:]
+    return inputs >= 64 and (jax.__version_info__ >= (0, 12) or inputs * outputs <= 128 * 128)
 
 
 def convolve_in_int8(

@@ -25,18 +25,17 @@ class SelfAttention(nn.Module):
         self, tokens: Float[Array, "batch tokens width"], is_real: Bool[Array, " tokens"] | None
     ) -> Float[Array, "batch tokens width"]:
         batch, length, width = tokens.shape
-        dense = functools.partial(nn.Dense, width, dtype=self.mode.dtype, kernel_init=nn.initializers.xavier_uniform())
+        dense = functools.partial(self.mode.dense, width, nn.initializers.xavier_uniform())
         queries, keys, values = (
             dense(name=name)(tokens).reshape(batch, length, self.heads, -1).swapaxes(1, 2)
             for name in ("query", "key", "value")
         )
 
         def attend(queries: Array) -> Array:
-            logits = jnp.matmul(queries, keys.swapaxes(2, 3), preferred_element_type=jnp.float32)
-            logits *= keys.shape[-1] ** -0.5
+            logits = self.mode.matmul(queries, keys.swapaxes(2, 3), jnp.float32) * keys.shape[-1] ** -0.5
             # Adding the mask fuses into the softmax, which selecting by it does not.
             weights = jax.nn.softmax(logits if is_real is None else logits + jnp.where(is_real, 0, -jnp.inf))
-            return drop(weights.astype(values.dtype)) @ values
+            return self.mode.matmul(drop(weights.astype(values.dtype)), values)
 
         drop = nn.Dropout(self.dropout, deterministic=not self.mode.train)
         chunks = math.ceil(length / QUERY_CHUNK)
@@ -63,7 +62,7 @@ class TransformerLayer(nn.Module):
         norm = functools.partial(nn.LayerNorm, epsilon=1e-5, dtype=self.mode.dtype)
         # The variance that PyTorch gives a linear layer.
         linear_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
-        dense = functools.partial(nn.Dense, dtype=self.mode.dtype, kernel_init=linear_init)
+        dense = functools.partial(self.mode.dense, kernel_init=linear_init)
 
         attended = SelfAttention(self.attention_heads, self.dropout, self.mode, name="attention")(tokens, is_real)
         tokens = norm(name="attention_norm")(tokens + drop(attended))

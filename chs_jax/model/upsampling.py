@@ -4,6 +4,8 @@ Both are linear, so the channels can be mixed first, at low resolution. That giv
 from the same parameters for about half of the whole network's arithmetic.
 """
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
@@ -17,6 +19,7 @@ def upsample_and_convolve(
     kernel: Float[Array, "3 3 inputs outputs"],
     factor: int,
     valid_hw: ValidSize = None,
+    matmul: Callable[[Array, Array], Array] = jnp.matmul,
 ) -> Float[Array, "batch height*{factor} width*{factor} outputs"]:
     """Enlarges by `factor` with corners aligned, then convolves with zero padding."""
     batch, height, width, _ = features.shape
@@ -24,10 +27,10 @@ def upsample_and_convolve(
     rows = _tap_matrices(height, valid_hw[0], factor).astype(features.dtype)
     columns = _tap_matrices(width, valid_hw[1], factor).astype(features.dtype)
     # Plain matrix products that keep the channels last. Left to order the axes, einsum spends longer on transposes.
-    mixed = features @ kernel.transpose(2, 1, 0, 3).reshape(kernel.shape[2], -1)
+    mixed = matmul(features, kernel.transpose(2, 1, 0, 3).reshape(kernel.shape[2], -1))
     mixed = mixed.reshape(batch, height, 3 * width, -1).transpose(2, 0, 1, 3).reshape(3 * width, -1)
-    widened = (columns @ mixed).reshape(width * factor, batch, 3 * height, -1).transpose(1, 2, 0, 3)
-    enlarged = jnp.broadcast_to(rows, (batch, *rows.shape)) @ widened.reshape(batch, 3 * height, -1)
+    widened = matmul(columns, mixed).reshape(width * factor, batch, 3 * height, -1).transpose(1, 2, 0, 3)
+    enlarged = matmul(jnp.broadcast_to(rows, (batch, *rows.shape)), widened.reshape(batch, 3 * height, -1))
     return enlarged.reshape(batch, height * factor, width * factor, -1)
 
 

@@ -4,6 +4,9 @@ A convolution is the transpose of a polynomial product, which evaluation at six 
 numbers. Along both axes, each 4x4 tile of the output so takes 36 products, not 144.
 """
 
+import functools
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -22,6 +25,7 @@ _FROM_KERNEL = np.kron(_evaluation(3), _evaluation(3)).astype(np.float32)
 _TO_TILE = np.kron(_evaluation(_TILE), _evaluation(_TILE)).T.astype(np.float32)
 
 
+@functools.partial(jax.jit, static_argnums=2)  # Layers of one shape are then traced once.
 def convolve_by_tiles(
     inputs: Float[Array, "batch height width inputs"], kernel: Float[Array, "3 3 inputs outputs"], dilation: int
 ) -> Float[Array, "batch height width outputs"]:

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt8
 
 from chs_jax.model.encoder import ENCODER_STRIDE
-from chs_jax.model.network import HEADS, CHSNet, Variables, normalise
+from chs_jax.model.network import HEADS, CHSNet, Variables, normalise, transposed
 from chs_jax.model.precision import compute_dtype
 from chs_jax.predict import tiles
 from chs_jax.predict.prediction import Prediction
@@ -47,7 +47,7 @@ class Counter:
         self._idle: queue.LifoQueue[jax.Device] = queue.LifoQueue()
         for device in reversed(slots):
             self._idle.put(device)
-        self._variables_on = functools.cache(functools.partial(jax.device_put, model.variables))
+        self._variables_on = functools.cache(functools.partial(_placed, model.variables))
         # Enough to keep every device busy while others decode.
         self.threads = len(slots) + (1 if on_cpu else min(usable_cores(), 8))
 
@@ -79,15 +79,22 @@ class Counter:
         return {head: rebin(cells, grid_hw, (0, 0, width / stride, height / stride)) for head, cells in maps.items()}
 
     def _run(self, tile: UInt8[np.ndarray, "height width 3"]) -> dict[str, np.ndarray]:
+        # An upright tile lies on its side, as the kernels then do, and shares a wide tile's compilation.
+        sideways = tile.shape[0] > tile.shape[1]
+        tile = tile.swapaxes(0, 1) if sideways else tile
         valid_hw = tile.shape[:2]
         padded = np.pad(tile, [*((0, tiles.bucket(size) - size) for size in valid_hw), (0, 0)])
         device = self._idle.get()
         try:
-            return jax.device_get(
-                _forward(self._network, self._variables_on(device), padded, np.array(valid_hw, np.int32))
-            )
+            variables = self._variables_on(device, sideways)
+            maps = jax.device_get(_forward(self._network, variables, padded, np.array(valid_hw, np.int32)))
         finally:
             self._idle.put(device)
+        return {head: cells.T if sideways else cells for head, cells in maps.items()}
+
+
+def _placed(variables: Variables, device: jax.Device, sideways: bool) -> Variables:
+    return jax.device_put(transposed(variables) if sideways else variables, device)
 
 
 @functools.partial(jax.jit, static_argnums=0)

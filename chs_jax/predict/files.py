@@ -17,13 +17,12 @@ from chs_jax.predict.heatmap import draw_heatmap, peak_of
 from chs_jax.predict.prediction import Prediction
 from chs_jax.predict.regions import Polygon
 from tfds_builders.errors import InputError
-from tfds_builders.images import IMAGE_SUFFIXES, read_image
+from tfds_builders.images import IMAGE_SUFFIXES, Drawing, read_image
 from tfds_builders.parallel import ordered_map
 from tfds_builders.sources import walk
 
 # HEIC cannot be read. It is listed so that a folder of phone photos reports them, not passes over them.
 MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, ".heic", ".heif", *video.VIDEO_SUFFIXES)
-_HEATMAP, _OVERLAY, _PLOT = _OUTPUT_ENDINGS = (".heatmap.png", ".heatmap.mp4", ".counts.png")
 
 # One picture's or frame's result as JSON, or why there is none.
 Outcome = dict[str, Any] | InputError
@@ -41,7 +40,7 @@ def find_media(paths: Iterable[Path]) -> list[Path]:
             found.append(path)
             continue
         media = [file for file in walk(path) if file.suffix.lower() in MEDIA_SUFFIXES]
-        if not (media := [file for file in media if not file.name.endswith(_OUTPUT_ENDINGS)]):
+        if not (media := [file for file in media if not Drawing.is_one(file)]):
             raise InputError(f"{path} holds no pictures or videos. Known endings: {' '.join(MEDIA_SUFFIXES)}")
         found += media
     return list(dict.fromkeys(found))
@@ -51,7 +50,8 @@ def drawings_of(path: Path, folder: Path) -> list[Path]:
     """Where an input's heat map goes, then for a video its plot. A digest of the path keeps equal names apart."""
     digest = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:10]
     stem = os.fsencode(path.stem)[:200].decode(errors="ignore")
-    return [folder / f"{stem}-{digest}{ending}" for ending in ((_OVERLAY, _PLOT) if is_video(path) else (_HEATMAP,))]
+    endings = (Drawing.OVERLAY, Drawing.PLOT) if is_video(path) else (Drawing.HEATMAP,)
+    return [folder / f"{stem}-{digest}{ending}" for ending in endings]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -59,8 +59,10 @@ class Method:
 
     def at(self, crops_seen: int) -> "Method":
         """The method in force at this point of the run. Freezing the statistics costs one more compilation."""
-        if crops_seen < self.freeze_statistics_at * self.schedule.total_crops:
-            return self
+        return self if crops_seen < self.freeze_statistics_at * self.schedule.total_crops else self._frozen
+
+    @functools.cached_property
+    def _frozen(self) -> "Method":
         # With no batch statistics to rein them in, the leak would drive silent cells down without end.
         return dataclasses.replace(self, network=self.network.clone(frozen_statistics=True, gradient_leak=0.0))
 

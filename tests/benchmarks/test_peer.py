@@ -6,11 +6,18 @@ from tests.reference import seeded
 torch = pytest.importorskip("torch")
 
 
-def test_the_pytorch_peer_matches_the_oracle():
-    from benchmarks.peer import PeerNet, peer_loss
+def seeded_peer():
+    from benchmarks.peer import PeerNet
 
     network = PeerNet(stride=4, dropout=0)
     network.load_state_dict({name: torch.from_numpy(tensor) for name, tensor in seeded.state_dict().items()})
+    return network
+
+
+def test_the_pytorch_peer_matches_the_oracle():
+    from benchmarks.peer import peer_loss
+
+    network = seeded_peer()
     with torch.no_grad():
         conv, transformer = network.eval()(torch.from_numpy(seeded.images(1, 107, 150)).permute(0, 3, 1, 2))
         assert relative_error(conv.numpy(), EXPECTED["eval/stride4/107x150/conv"]) < 1e-4
@@ -18,3 +25,11 @@ def test_the_pytorch_peer_matches_the_oracle():
         maps = network.train()(torch.from_numpy(seeded.images(2, 96, 96)).permute(0, 3, 1, 2))
     target = torch.from_numpy(seeded.density(2, 96, 96).reshape(2, 24, 4, 24, 4).sum((2, 4)))
     assert float(peer_loss(*maps, target, progress=0.5)) == pytest.approx(EXPECTED["train/losses"][0], rel=1e-4)
+
+
+def test_the_tuned_peer_matches_the_oracle_as_closely_as_bfloat16_allows():
+    network = seeded_peer().eval().to(memory_format=torch.channels_last)
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        maps = network(torch.from_numpy(seeded.images(1, 107, 150)).permute(0, 3, 1, 2))
+    for density, head in zip(maps, ("conv", "tran"), strict=True):
+        assert relative_error(density.numpy(), EXPECTED[f"eval/stride4/107x150/{head}"]) < 5e-2

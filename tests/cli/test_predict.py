@@ -61,6 +61,7 @@ def test_equal_names_never_share_a_heat_map(predict):
     heatmaps = {line["heatmap"] for line in first + second}
     assert len(heatmaps) == 3
     assert all(Image.open(path).width >= 256 for path in heatmaps)
+    save_crowd("a/x.sample.png")
     assert len(predict("a", "--json").lines) == 2
 
 

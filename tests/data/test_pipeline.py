@@ -39,6 +39,20 @@ def test_grey_and_flipped_crops_are_as_common_as_in_the_paper():
     )
 
 
+@given(st.integers(0, 199), st.integers(0, 119), st.floats(0.6, 2), st.integers(0, 100))
+def test_a_crop_around_a_person_holds_that_person(x, y, scale, seed):
+    example = Decoded(np.zeros((120, 200, 3), np.uint8), np.zeros((120, 200), np.float32))
+    example.density[y, x], example.pixels[y, x] = 1, 255
+    pixels, people = Augmentation(32, 4, scale, scale, person_probability=1)(example, np.random.default_rng(seed))
+    assert people.sum() > 0.05
+    assert pixels.any()
+
+
+def test_an_image_with_nobody_still_gives_a_crop():
+    example = Decoded(np.zeros((64, 64, 3), np.uint8), np.zeros((64, 64), np.float32))
+    assert not Augmentation(32, 4, person_probability=1)(example, np.random.default_rng(0))[1].any()
+
+
 def test_an_image_smaller_than_the_crop_is_padded():
     example = bright_where_dense((20, 50))
     pixels, people = Augmentation(64, 4, 1, 1)(example, np.random.default_rng(0))

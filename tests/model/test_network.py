@@ -7,8 +7,7 @@ import pytest
 
 from chs_jax import CHSNet
 from chs_jax.model import transformer
-from chs_jax.model.convolution import conv3x3
-from chs_jax.model.network import ENCODERS, initial_variables, variable_shapes
+from chs_jax.model.network import ENCODERS, initial_variables, transposed, variable_shapes
 from chs_jax.model.precision import compute_dtype
 from tests.helpers import TINY_NETWORK, relative_error
 
@@ -51,25 +50,12 @@ def test_chunked_attention_equals_plain_attention(monkeypatch):
     assert relative_error(density(), plain) < 1e-5
 
 
-@pytest.mark.parametrize("dilation", [1, 2])
-def test_convolution_gradients_equal_jax_s_own(dilation):
-    rng = np.random.default_rng(0)
-    inputs, kernel = rng.standard_normal((3, 70, 90, 4), np.float32), rng.standard_normal((3, 3, 4, 5), np.float32)
-
-    def plain(inputs, kernel, dilation):
-        layout = ("NHWC", "HWIO", "NHWC")
-        return jax.lax.conv_general_dilated(
-            inputs, kernel, (1, 1), "SAME", None, (dilation,) * 2, layout, precision="highest"
-        )
-
-    ours, theirs = (
-        jax.grad(lambda *both, conv=conv: jnp.square(conv(*both, dilation)).sum(), (0, 1))(
-            *jax.device_put((inputs, kernel))
-        )
-        for conv in (conv3x3, plain)
-    )
-    assert relative_error(ours[0], theirs[0]) < 1e-5
-    assert relative_error(ours[1], theirs[1]) < 1e-5
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_transposed_variables_give_transposed_maps(encoder):
+    network, variables = tiny(encoder=encoder)
+    sideways = jax.jit(network.apply)(transposed(variables), noise(48, 32).swapaxes(1, 2))
+    for head, expected in jax.jit(network.apply)(variables, noise(48, 32)).items():
+        assert relative_error(sideways[head].swapaxes(1, 2), expected) < 1e-5
 
 
 def test_dropout_acts_in_training_and_in_the_transformer_head_alone():

@@ -44,17 +44,18 @@ def test_tiny_and_thin_pictures_keep_their_own_size(counter, size_wh):
     assert counter.predict(Image.new("RGB", size_wh, "grey")).density.shape == size_wh[::-1]
 
 
-def test_a_bucket_gives_the_unpadded_result(counter):
-    pixels, model = np.asarray(crowd(size_wh=(208, 144))[0]), counter.model
+@pytest.mark.parametrize("size_wh", [(208, 144), (144, 208)])
+def test_a_bucket_gives_the_unpadded_result(counter, size_wh):
+    pixels, model = np.asarray(crowd(size_wh=size_wh)[0]), counter.model
     exact = jax.jit(model.network.apply)(model.variables, normalise(pixels)[None])
     for head, cells in counter.predict(pixels).head_cells.items():
         assert relative_error(cells, exact[head][0] / model.density_scale) < 1e-5
 
 
 def test_many_sizes_share_one_compilation(counter):
-    counter.predict(crowd()[0])
+    counter.predict(crowd(size_wh=(400, 200))[0])
     compiled = counter_module._forward._cache_size()
-    for width, height in [(130, 140), (255, 201), (177, 256)]:
+    for width, height in [(300, 140), (511, 201), (177, 420)]:
         counter.predict(crowd(size_wh=(width, height))[0])
     assert counter_module._forward._cache_size() == compiled
 

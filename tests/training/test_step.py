@@ -79,6 +79,18 @@ def test_the_average_moves_a_little_way_towards_the_weights():
     assert method.average(state, {"params": jnp.ones(1)})["params"] == pytest.approx(0.1)
 
 
+def test_muon_evens_out_a_kernel_s_directions():
+    rng = np.random.default_rng(0)
+    uneven = rng.standard_normal((3, 3, 8, 4), np.float32) * np.float32([1, 1, 0.1, 0.03])
+    gradients = {"kernel": jnp.asarray(uneven), "bias": jnp.array([3.0, -0.2])}
+    optimizer = Method(CHSNet(), Schedule(4, 10), rule="muon", l2=0).optimizer
+    directions, _ = jax.jit(optimizer.update)(gradients, optimizer.init(gradients), gradients)
+    strengths = np.linalg.svd(directions["kernel"].reshape(-1, 4), compute_uv=False)
+    assert strengths.max() < 2 * strengths.min()
+    assert np.vdot(directions["kernel"], uneven) > 0
+    assert np.sign(directions["bias"]).tolist() == [1, -1]
+
+
 def test_statistics_freeze_part_way_through_a_run():
     method = Method(CHSNet(**TINY_NETWORK), Schedule(4, 10), freeze_statistics_at=0.5)
     assert method.at(19) is method

@@ -12,20 +12,19 @@ from tfds_builders.annotations.base import Annotation, NotLabelsError
 from tfds_builders.annotations.formats import LABEL_SUFFIXES, read_annotations
 from tfds_builders.custom_crowd.matching import ImageFinder
 from tfds_builders.errors import InputError
-from tfds_builders.images import IMAGE_SUFFIXES
+from tfds_builders.images import IMAGE_SUFFIXES, Drawing
 from tfds_builders.records import Sample
 from tfds_builders.sources import SourceFile
 
 _SPLIT_FOLDERS = {"train": "train(ing)?", "validation": "val(id(ation)?)?", "test": "test(ing)?"}
-# Notes and lists that come with data sets, and pictures that `chs` drew.
+# Notes and lists that come with data sets.
 _NOT_LABELS = r"(readme|licen[cs]e|notes?|classes|image_labels|train|val|test)(\..*)?\.txt"
-_DRAWN = (".heatmap.png", ".counts.png", ".sample.png")
 
 
 def read_folder(
     files: Sequence[SourceFile], root: PurePosixPath, labels: Sequence[str], *, ignore_exif: bool
 ) -> dict[str, list[Sample]]:
-    images = [file for file in files if file.path.suffix.lower() in IMAGE_SUFFIXES and not str(file).endswith(_DRAWN)]
+    images = [file for file in files if file.path.suffix.lower() in IMAGE_SUFFIXES and not Drawing.is_one(file.path)]
     if not images:
         return {}
     annotations = _annotations_by_image(files, images)

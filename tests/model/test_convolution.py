@@ -1,0 +1,44 @@
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+from chs_jax.model.convolution import conv3x3, convolve_halving
+from tests.helpers import relative_error
+
+
+def plain(inputs, kernel, dilation=1, stride=1):
+    padding, layout = [(dilation * (len(kernel) // 2),) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(
+        inputs, kernel, (stride,) * 2, padding, None, (dilation,) * 2, layout, precision="highest"
+    )
+
+
+def assert_same_value_and_gradients(ours, theirs, inputs_shape, kernel_shape):
+    rng = np.random.default_rng(0)
+    operands = rng.random(inputs_shape, np.float32), rng.standard_normal(kernel_shape, np.float32)
+
+    def value_and_gradients(convolution, *operands):
+        value, pull_back = jax.vjp(convolution, *operands)
+        return value, *pull_back(jax.random.normal(jax.random.key(0), value.shape))
+
+    results = (jax.jit(value_and_gradients, static_argnums=0)(one, *operands) for one in (ours, theirs))
+    for own, expected in zip(*results, strict=True):
+        assert own.shape == expected.shape
+        assert relative_error(own, expected) < 1e-5
+
+
+@pytest.mark.parametrize("dilation", [1, 2])
+@pytest.mark.parametrize(
+    ("inputs_shape", "outputs"), [((3, 16, 24, 4), 5), ((2, 13, 18, 128), 64), ((1, 1, 3, 64), 256)], ids=str
+)
+def test_3x3_equals_jax_s_own(inputs_shape, outputs, dilation):
+    ours, theirs = (functools.partial(one, dilation=dilation) for one in (conv3x3, plain))
+    assert_same_value_and_gradients(ours, theirs, inputs_shape, (3, 3, inputs_shape[-1], outputs))
+
+
+@pytest.mark.parametrize("size", [1, 3, 7])
+def test_stride_2_equals_jax_s_own(size):
+    theirs = functools.partial(plain, stride=2)
+    assert_same_value_and_gradients(convolve_halving, theirs, (2, 6, 10, 4), (size, size, 4, 5))
