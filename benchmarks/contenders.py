@@ -51,6 +51,13 @@ def ours(job: Job, precision: str) -> Work:
     return train
 
 
+def bundled(job: Job, precision: str) -> Work:
+    import chs_jax
+
+    counter, (pixels, _) = chs_jax.load(precision=precision), job.inputs()
+    return lambda: counter.predict(pixels[0]).count
+
+
 def pytorch(job: Job, style: str) -> Work:
     """`style` is "as written", "bfloat16" (with channels last) or "compiled" (that, under `torch.compile`)."""
     import torch

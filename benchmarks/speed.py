@@ -17,6 +17,7 @@ from benchmarks import contenders
 from benchmarks.contenders import Job
 from chs_jax.allocator import keep_freed_memory
 
+_CONTENDERS = {"PyTorch": contenders.pytorch, "chs-jax": contenders.ours, "bundled": contenders.bundled}
 _work: contenders.Work
 
 
@@ -24,7 +25,7 @@ def _start(library: str, job: Job, style: str, on_cpu: bool) -> None:
     global _work
     if on_cpu and style != "as written":  # Tuned PyTorch gets the allocator setting that `chs` runs with.
         keep_freed_memory()
-    _work = (contenders.ours if library == "chs-jax" else contenders.pytorch)(job, style)
+    _work = _CONTENDERS[library](job, style)
     _work()
 
 
@@ -69,6 +70,8 @@ def race(job: Job, entries: list[tuple[str, str]], rounds: int, *, on_cpu: bool)
     print(f"{'':<22}{'seconds':>9}{'peak GB':>9}{'vs as written':>15}{'vs tuned':>10}")
     for entry, own in seconds.items():
         ratios = f"{written / own:>14.2f}x{tuned / own:>9.2f}x"
+        if entry[0] == "bundled":  # A smaller network, so not the same work.
+            ratios = f"  {seconds['chs-jax', entry[1]] / own:.1f}x as fast as the full network"
         print(f"{', '.join(entry):<22}{own:>9.4f}{peaks[entry]:>9.1f}{ratios}", flush=True)
 
 
@@ -91,7 +94,8 @@ def main() -> None:
     }
     for kind in flags.jobs:
         precisions = (["float32", "int8"] if kind == "predict" else ["float32"]) if on_cpu else ["bfloat16"]
-        race(jobs[kind], peers + [("chs-jax", precision) for precision in precisions], flags.rounds, on_cpu=on_cpu)
+        ours = [("chs-jax", precision) for precision in precisions] + [("bundled", precisions[0])] * (kind == "predict")
+        race(jobs[kind], peers + ours, flags.rounds, on_cpu=on_cpu)
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ class Counter:
         sideways = tile.shape[0] > tile.shape[1]
         tile = tile.swapaxes(0, 1) if sideways else tile
         valid_hw = tile.shape[:2]
-        padded = np.pad(tile, [*((0, tiles.bucket(size) - size) for size in valid_hw), (0, 0)])
+        padded = np.pad(tile, [*((0, spare) for spare in np.subtract(tiles.bucket(valid_hw), valid_hw)), (0, 0)])
         device = self._idle.get()
         try:
             variables = self._variables_on(device, sideways)

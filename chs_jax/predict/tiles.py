@@ -45,6 +45,6 @@ def spans(size: int, stride: int, max_tile: int = MAX_TILE) -> list[Span]:
     ]
 
 
-def bucket(size: int) -> int:
+def bucket(size_hw: tuple[int, ...]) -> tuple[int, ...]:
     """The padded size that a tile is computed at. Steps are finer above 1024, where large images' tiles fall."""
-    return round_up(size, 256 if size <= 1024 else 128)
+    return tuple(round_up(size, 256 if min(size_hw) <= 1024 else 128) for size in size_hw)
