@@ -57,7 +57,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=12)
     parser.add_argument("--seeds", type=int, default=2)
     flags = parser.parse_args()
-    keep_freed_memory()
+    keep_freed_memory(training=True)
     splits = datasets.splits(prepared_builders(load_config("compact", {"data.source": flags.source}).data))
     with tempfile.TemporaryDirectory() as scratch:
         for labels in ("clean", "noisy"):

@@ -24,7 +24,7 @@ _work: contenders.Work
 def _start(library: str, job: Job, style: str, on_cpu: bool) -> None:
     global _work
     if on_cpu and style != "as written":  # Tuned PyTorch gets the allocator setting that `chs` runs with.
-        keep_freed_memory()
+        keep_freed_memory(training=job.kind == "train")
     _work = _CONTENDERS[library](job, style)
     _work()
 

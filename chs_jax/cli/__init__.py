@@ -16,7 +16,7 @@ from tfds_builders.errors import InputError
 
 def main(argv: Sequence[str] | None = None) -> int:
     flags = parse_flags(sys.argv[1:] if argv is None else argv)
-    _set_up_process()
+    _set_up_process(training=flags.command == "train")
     try:
         return importlib.import_module(f"chs_jax.cli.{flags.command}").run(flags) or 0
     except BrokenPipeError:  # As with `chs predict photos | head`.
@@ -37,10 +37,10 @@ class _AboveProgressBars(logging.Handler):
         tqdm.write(self.format(record), file=sys.stderr)
 
 
-def _set_up_process() -> None:
+def _set_up_process(*, training: bool) -> None:
     # Beside a GPU or TPU the host's threads mostly decode, and are better off with glibc's own settings.
     if not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
-        keep_freed_memory()
+        keep_freed_memory(training=training)
     # Through the environment, which JAX reads on import and in which the user's own choice wins.
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "chs_jax" / "compiled"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
