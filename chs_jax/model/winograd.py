@@ -44,7 +44,7 @@ def convolve_by_tiles(
     kernels = (_FROM_KERNEL @ kernel.reshape(9, -1)).reshape(_WINDOW**2, channels, -1)
     products = tiles.reshape(_WINDOW**2, -1, channels) @ kernels
 
-    outputs = _TO_TILE @ products.reshape(_WINDOW**2, -1)
+    outputs = jnp.matmul(_TO_TILE, products.reshape(_WINDOW**2, -1))
     outputs = outputs.reshape(_TILE, _TILE, batch, rows, dilation, columns, dilation, -1)
     outputs = outputs.transpose(2, 3, 0, 4, 5, 1, 6, 7).reshape(batch, rows * span, columns * span, -1)
     return outputs[:, :height, :width]
