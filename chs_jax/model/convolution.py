@@ -34,7 +34,9 @@ def conv3x3(
     inputs: Float[Array, "batch height width inputs"], kernel: Float[Array, "3 3 inputs outputs"], dilation: int
 ) -> Float[Array, "batch height width outputs"]:
     """Convolves with zero padding, keeping the size."""
-    return (_conv3x3_on_cpu if _takes_cpu_route(inputs) else convolve)(inputs, kernel, dilation)
+    # Taps that see only padding have no gradient, and Adam would turn Winograd's rounding there into steps.
+    uses_all_taps = min(inputs.shape[1:3]) > dilation
+    return (_conv3x3_on_cpu if uses_all_taps and _takes_cpu_route(inputs) else convolve)(inputs, kernel, dilation)
 
 
 def convolve_halving(

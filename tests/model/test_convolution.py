@@ -31,7 +31,7 @@ def assert_same_value_and_gradients(ours, theirs, inputs_shape, kernel_shape):
 
 @pytest.mark.parametrize("dilation", [1, 2])
 @pytest.mark.parametrize(
-    ("inputs_shape", "outputs"), [((3, 16, 24, 4), 5), ((2, 13, 18, 128), 64), ((1, 1, 3, 64), 256)], ids=str
+    ("inputs_shape", "outputs"), [((3, 16, 24, 4), 5), ((2, 13, 18, 128), 64), ((1, 3, 3, 64), 256)], ids=str
 )
 def test_3x3_equals_jax_s_own(inputs_shape, outputs, dilation):
     ours, theirs = (functools.partial(one, dilation=dilation) for one in (conv3x3, plain))
@@ -42,3 +42,9 @@ def test_3x3_equals_jax_s_own(inputs_shape, outputs, dilation):
 def test_stride_2_equals_jax_s_own(size):
     theirs = functools.partial(plain, stride=2)
     assert_same_value_and_gradients(convolve_halving, theirs, (2, 6, 10, 4), (size, size, 4, 5))
+
+
+def test_taps_that_see_only_padding_get_no_gradient():
+    inputs = jax.random.uniform(jax.random.key(0), (2, 2, 2, 4))
+    gradient = jax.grad(lambda kernel: conv3x3(inputs, kernel, 2).sum())(jax.numpy.ones((3, 3, 4, 4)))
+    assert np.argwhere(gradient.any(axis=(2, 3))).tolist() == [[1, 1]]
