@@ -1,6 +1,7 @@
 """The convolutional building block of the encoder, the convolution head and the regressors."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -10,8 +11,10 @@ from jaxtyping import Array, Float
 
 from chs_jax.model import quantised
 from chs_jax.model.convolution import conv3x3
+from chs_jax.model.elementwise import relu
+from chs_jax.model.norm import BatchNorm, moments_of
 from chs_jax.model.padding import ValidSize, zero_padding
-from chs_jax.model.upsampling import upsample_and_convolve
+from chs_jax.model.upsampling import Upsampled
 
 # Untruncated, as PyTorch's is.
 he_normal = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
@@ -49,25 +52,27 @@ class Mode:
         return dataclasses.replace(self, train=self.train and stage >= self.frozen_stages)
 
 
-def batch_norm(mode: Mode) -> nn.BatchNorm:
-    return nn.BatchNorm(
-        not mode.train or mode.frozen_statistics,
-        momentum=0.9,
-        epsilon=1e-5,
-        dtype=mode.dtype,
-        axis_name=mode.axis_name,
-        name="norm",
-    )
+def _batch_norm(mode: Mode) -> BatchNorm:
+    return BatchNorm(not mode.train or mode.frozen_statistics, mode.axis_name, name="norm")
+
+
+def batch_normalise(
+    maps: Float[Array, "batch height width channels"], mode: Mode, bias: Float[Array, " channels"] | None = None
+) -> Float[Array, "batch height width channels"]:
+    """Normalises `maps + bias`, with variables named "norm" in the calling module."""
+    scale, shift = _batch_norm(mode)(lambda: moments_of(maps), jnp.zeros(maps.shape[-1]) if bias is None else bias)
+    return (maps * scale + shift).astype(maps.dtype)
 
 
 class ConvBlock(nn.Module):
-    """Optional bicubic upsampling, a 3x3 convolution, optional BatchNorm, and ReLU."""
+    """Optional bicubic upsampling, a 3x3 convolution, optional BatchNorm, and the activation."""
 
     width: int
     mode: Mode
     dilation: int = 1
     upsampling: int = 1
     batch_norm: bool = True
+    activation: Callable[[Array], Array] = nn.relu
 
     @nn.compact
     def __call__(
@@ -75,11 +80,9 @@ class ConvBlock(nn.Module):
     ) -> Float[Array, "batch new_height new_width outputs"]:
         dtype = self.mode.dtype
         kernel = jnp.asarray(self.param("kernel", he_normal, (3, 3, inputs.shape[-1], self.width)), dtype)
-        bias = self.param("bias", nn.initializers.zeros, (self.width,)).astype(dtype)
+        bias = jnp.asarray(self.param("bias", nn.initializers.zeros, (self.width,)))
         if self.upsampling > 1:
-            maps = (
-                upsample_and_convolve(inputs.astype(dtype), kernel, self.upsampling, valid_hw, self.mode.matmul) + bias
-            )
-        else:
-            maps = self.mode.conv3x3(zero_padding(inputs.astype(dtype), valid_hw), kernel, self.dilation) + bias
-        return nn.relu(batch_norm(self.mode)(maps) if self.batch_norm else maps)
+            folded = Upsampled.of(inputs.astype(dtype), kernel, self.upsampling, valid_hw, self.mode.matmul)
+            return relu(folded.maps(*_batch_norm(self.mode)(folded.moments, bias)))
+        maps = self.mode.conv3x3(zero_padding(inputs.astype(dtype), valid_hw), kernel, self.dilation)
+        return self.activation(batch_normalise(maps, self.mode, bias) if self.batch_norm else maps + bias.astype(dtype))

@@ -1,11 +1,14 @@
 """The encoders, which all have stride 16: VGG16 in two forms, and ResNet-18 through its third stage."""
 
+from collections.abc import Callable
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from chs_jax.model.blocks import ConvBlock, Mode, batch_norm, he_normal
+from chs_jax.model.blocks import ConvBlock, Mode, batch_normalise, he_normal
 from chs_jax.model.convolution import convolve_halving
+from chs_jax.model.elementwise import average_pool, max_pool, relu
 from chs_jax.model.padding import ValidSize, shrunk, zero_padding
 
 ENCODERS = ("vgg16", "vgg16_bn", "resnet18")
@@ -26,21 +29,20 @@ class VGG(nn.Module):
     ) -> Float[Array, "batch rows columns channels"]:
         maps = images
         for stage, (width, depth) in enumerate(zip(self.widths, self.depths, strict=True)):
-            if stage > 0:
-                maps = _pool(maps, average=self.batch_norm)
+            mode, pools = self.mode.of_stage(stage), stage + 1 < len(self.widths)
             for index in range(depth):
-                mode = self.mode.of_stage(stage)
-                block = ConvBlock(width, mode, batch_norm=self.batch_norm, name=f"block{stage}_{index}")
+                activation = self._activation(pool=pools and index + 1 == depth)
+                name = f"block{stage}_{index}"
+                block = ConvBlock(width, mode, batch_norm=self.batch_norm, activation=activation, name=name)
                 maps = block(maps, shrunk(valid_hw, 2**stage))
         return maps
 
-
-def _pool(maps: Array, *, average: bool) -> Array:
-    """2x2, dropping an odd last row or column. Slices fuse with the layer before, which a pooling window does not."""
-    batch, height, width, channels = maps.shape
-    quads = maps[:, : height // 2 * 2, : width // 2 * 2].reshape(batch, height // 2, 2, width // 2, 2, channels)
-    a, b, c, d = (quads[:, :, row, :, column] for row in (0, 1) for column in (0, 1))
-    return (a + b + c + d) / 4 if average else jnp.maximum(jnp.maximum(a, b), jnp.maximum(c, d))
+    @nn.nowrap
+    def _activation(self, *, pool: bool) -> Callable[[Array], Array]:
+        if self.batch_norm:
+            return (lambda maps: average_pool(nn.relu(maps))) if pool else nn.relu
+        # The ReLU commutes with max pooling, and has a quarter of the work after it.
+        return (lambda maps: relu(max_pool(maps))) if pool else relu
 
 
 class ResNet18(nn.Module):
@@ -99,4 +101,4 @@ class NormedConv(nn.Module):
         kernel = jnp.asarray(self.param("kernel", he_normal, shape), self.mode.dtype)
         inputs = zero_padding(inputs.astype(self.mode.dtype), valid_hw)
         maps = self.mode.conv3x3(inputs, kernel) if self.stride == 1 else convolve_halving(inputs, kernel)
-        return batch_norm(self.mode)(maps)
+        return batch_normalise(maps, self.mode)

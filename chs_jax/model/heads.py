@@ -1,5 +1,7 @@
 """The convolution head, and the regressor that turns either head's features into a density map."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -22,6 +24,13 @@ class ConvHead(nn.Module):
         return features
 
 
+def _weighted_sum(
+    maps: Float[Array, "*cells channels"], kernel: Float[Array, "channels 1"], *_: Any, **__: Any
+) -> Float[Array, "*cells 1"]:
+    """As a sum this fuses with the BatchNorm and ReLU before it, whose result a matrix product would need stored."""
+    return (maps * kernel[:, 0]).sum(axis=-1, keepdims=True)
+
+
 class Regressor(nn.Module):
     widths: tuple[int, ...]
     upsampling: int
@@ -37,7 +46,7 @@ class Regressor(nn.Module):
         for index, width in enumerate(self.widths[1:], start=1):
             maps = ConvBlock(width, self.mode, name=f"block{index}")(maps, valid_hw)
         # Always float32: a count is the sum of very many of these small numbers.
-        density = nn.Dense(1, dtype=jnp.float32, kernel_init=he_normal, name="output")(maps)
+        density = nn.Dense(1, dtype=jnp.float32, kernel_init=he_normal, dot_general=_weighted_sum, name="output")(maps)
         below_zero = density - nn.relu(density)
         # Exactly the ReLU's value, with a slope below zero that lets a silent cell recover.
         density = nn.relu(density) + self.gradient_leak * (below_zero - jax.lax.stop_gradient(below_zero))
