@@ -5,9 +5,9 @@ import dataclasses
 import hashlib
 import itertools
 import math
+import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,10 +18,11 @@ from tensorflow_datasets.core.dataset_builder import FileReaderBuilder
 from tqdm import tqdm
 
 from tfds_builders import storage
+from tfds_builders.buckets import is_remote, names_in, storage_errors, storage_path
 from tfds_builders.errors import InputError
 from tfds_builders.parallel import ordered_map, usable_cores
 from tfds_builders.records import Entry, Recipe, Sample, make_record
-from tfds_builders.sources import SourceFile, list_files
+from tfds_builders.sources import SourceFile, absolute, list_files
 
 _RECORDS_PER_SHARD = 256
 _MAX_THREADS = 8  # Each holds a decoded image, so more would cost gigabytes on large photos.
@@ -31,7 +32,7 @@ class CrowdBuilder(FileReaderBuilder):
     """A crowd data set. Subclasses say where the images and points are, in `find_samples`.
 
     Args:
-        source: The raw data, as a folder or a zip archive. Default: TFDS's manual download folder.
+        source: The raw data, as a folder or a zip archive, local or on gs://. Default: TFDS's manual download folder.
         sigma, kernel, min_side, max_side: See `Recipe`. Each combination is prepared in a folder of its own.
         **kwargs: TFDS's own, such as `data_dir` and `file_format`, which defaults to "array_record".
     """
@@ -53,7 +54,7 @@ class CrowdBuilder(FileReaderBuilder):
         config: str | None = None,
         **kwargs: Any,
     ) -> None:
-        self.source = Path(source).expanduser() if source else None
+        self.source = epath.Path(source).expanduser() if source else None
         self.recipe = Recipe(sigma, kernel, min_side, max_side)
         variants = [known.name for known in self.BUILDER_CONFIGS]
         self.variant = config or variants[0]
@@ -62,6 +63,8 @@ class CrowdBuilder(FileReaderBuilder):
         folder_config: str | tfds.core.BuilderConfig = self.variant
         if self.recipe != Recipe() or self._identity():
             folder_config = tfds.core.BuilderConfig(f"{self.variant}_{_digest(self.recipe, self._identity())[:10]}")
+        if is_remote(data_dir := kwargs.get("data_dir") or os.environ.get("TFDS_DATA_DIR", "")):
+            kwargs["data_dir"] = storage_path(data_dir)
         super().__init__(config=folder_config, **kwargs)
         if not kwargs.get("file_format") and not self.is_prepared():
             self.info.set_file_format("array_record", override=True, override_if_initialized=True)
@@ -91,7 +94,8 @@ class CrowdBuilder(FileReaderBuilder):
     @property
     def index(self) -> dict[str, list[Entry]]:
         """The name and number of heads of each prepared record, by split."""
-        index = storage.read_index(self.data_path)
+        with storage_errors(self.data_dir):
+            index = storage.read_index(self.data_path)
         if index is None:
             raise InputError(f"{self.data_dir} is not prepared yet. Call download_and_prepare() first.")
         return index.splits
@@ -127,14 +131,12 @@ class CrowdBuilder(FileReaderBuilder):
 
     def _source_files(self, manual_dir: epath.Path) -> list[SourceFile]:
         if self.source:
-            return list(list_files(self.source)) if self.source.exists() else []
-        if storage.is_remote(manual_dir):
-            return []
-        folder = Path(manual_dir).expanduser()
+            return list(list_files(self.source))
+        folder = absolute(manual_dir)
         if re.search(self.DOWNLOAD_NAMES, folder.name, re.IGNORECASE):
             return list(list_files(folder))
-        ours = [path for path in folder.glob("*") if re.search(self.DOWNLOAD_NAMES, path.name, re.IGNORECASE)]
-        return [file for path in ours for file in list_files(path)]
+        ours = [name for name in sorted(names_in(folder)) if re.search(self.DOWNLOAD_NAMES, name, re.IGNORECASE)]
+        return [file for name in ours for file in list_files(folder / name)]
 
     def _missing_data_message(self, manual_dir: epath.Path) -> str:
         return (
@@ -167,7 +169,8 @@ class CrowdBuilder(FileReaderBuilder):
         paths = template.sharded_filepaths(shards)
         for path, length in zip(paths, lengths, strict=True):
             adapter = file_adapters.ADAPTER_FOR_FORMAT[self.info.file_format]
-            adapter.write_examples(path, itertools.islice(records, length))
+            with storage.local_draft(path) as draft:
+                adapter.write_examples(draft, itertools.islice(records, length))
         size = sum(path.stat().length for path in paths)
         return tfds.core.SplitInfo(name=split, shard_lengths=lengths, num_bytes=size, filename_template=template)
 

@@ -1,6 +1,7 @@
 """Density maps: one unit for each head, spread by a Gaussian."""
 
 import functools
+import math
 
 import numpy as np
 import scipy.sparse
@@ -68,18 +69,20 @@ def rebin(
     """Resamples a box of the map, by default all of it, onto a grid of `size_hw`. Keeps the box's sum."""
     left, top, right, bottom = box_ltrb or (0, 0, density.shape[1], density.shape[0])
     first_row, first_column = int(top), int(left)
-    window = density[first_row : int(np.ceil(bottom)), first_column : int(np.ceil(right))]
+    window = density[first_row : math.ceil(bottom), first_column : math.ceil(right)]
     down = _overlaps(top - first_row, bottom - first_row, size_hw[0], window.shape[0])
     across = _overlaps(left - first_column, right - first_column, size_hw[1], window.shape[1])
     return np.ascontiguousarray((across @ (down @ window).T).T)
 
 
 def _overlaps(start: float, stop: float, bins: int, cells: int) -> scipy.sparse.csr_array:
-    """How much of each unit cell lies in each of the equal bins between `start` and `stop`."""
-    edges = np.linspace(start, stop, bins + 1)
-    reach = int(np.ceil((stop - start) / bins)) + 1
-    touched = edges[:-1, None].astype(int) + np.arange(reach)
-    shares = np.minimum(edges[1:, None], touched + 1) - np.maximum(edges[:-1, None], touched)
-    shares = np.where(touched < cells, shares.clip(0), 0).astype(np.float32)
-    entries = (shares.ravel(), touched.clip(max=cells - 1).ravel(), np.arange(bins + 1) * reach)
-    return scipy.sparse.csr_array(entries, shape=(bins, cells))
+    """How much of each unit cell lies in each of the equal bins between `start` and `stop`.
+
+    This runs twice for every training crop and holds the GIL, so it makes as few NumPy calls as it can.
+    """
+    edges = np.minimum(np.arange(bins + 1) * ((stop - start) / bins) + start, cells)
+    # Between two neighbouring cuts lies a piece of one cell, within one bin.
+    cuts = np.concatenate([edges, np.arange(1, cells)])
+    cuts.sort(kind="stable")
+    shares, touched = (cuts[1:] - cuts[:-1]).astype(np.float32), np.minimum(cuts[:-1].astype(np.int64), cells - 1)
+    return scipy.sparse.csr_array((shares, touched, cuts.searchsorted(edges)), shape=(bins, cells))

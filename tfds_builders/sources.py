@@ -8,8 +8,15 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
+from typing import IO
 
+from etils import epath
+
+from tfds_builders.buckets import StorageError, is_remote, storage_path
 from tfds_builders.errors import InputError
+
+# In an archive on a bucket. Its members are not read in order, so most of gcsfs's own 5 MB would be wasted.
+_READ_AHEAD_BYTES = 2**16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,20 +54,42 @@ def natural_order(name: str) -> list[str | int]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
-def absolute(path: Path) -> Path:
-    return Path(os.path.abspath(path.expanduser()))  # noqa: PTH100 - resolve() would rename linked folders
+def absolute(path: epath.PathLike) -> epath.Path:
+    # Not resolve(), which would rename linked folders.
+    return storage_path(path) if is_remote(path) else epath.Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100
 
 
-def list_files(root: Path) -> Iterator[SourceFile]:
-    for path in walk(absolute(root)):
+def list_files(root: epath.PathLike) -> Iterator[SourceFile]:
+    """All that is under `root`, with zip archives opened. Nothing, if it does not exist."""
+    return _list_bucket(absolute(root)) if is_remote(root) else _list_disk(Path(absolute(root)))
+
+
+def _list_disk(root: Path) -> Iterator[SourceFile]:
+    for path in walk(root) if root.exists() else ():
         if path.suffix.lower() == ".zip":
-            yield from _list_archive(path)
+            yield from _list_archive(PurePosixPath(path.as_posix()), path)
         elif path.is_file():
             stat = path.stat()
             yield SourceFile(PurePosixPath(path.as_posix()), f"{stat.st_size} {stat.st_mtime_ns}", path.read_bytes)
 
 
-def _list_archive(path: Path) -> Iterator[SourceFile]:
+def _list_bucket(root: epath.Path) -> Iterator[SourceFile]:
+    """One listing gives every file's size and checksum, where `walk` would make requests for each."""
+    import fsspec
+
+    bucket = fsspec.filesystem("gcs")
+    found = bucket.find(os.fspath(root), detail=True)
+    for name in sorted(found, key=lambda name: [natural_order(part) for part in name.split("/")]):
+        path, details = epath.Path(f"gs://{name}"), found[name]
+        if name.endswith("/") or any(map(is_clutter, path.relative_to(root).parts)):
+            continue
+        if path.suffix.lower() == ".zip":
+            yield from _list_archive(path, bucket.open(name, block_size=_READ_AHEAD_BYTES, cache_type="readahead"))
+        else:
+            yield SourceFile(path, f"{details['size']} {details['crc32c']}", functools.partial(bucket.cat_file, name))
+
+
+def _list_archive(path: PurePosixPath, file: Path | IO[bytes]) -> Iterator[SourceFile]:
     def read(member: zipfile.ZipInfo) -> bytes:
         try:
             return archive.read(member)
@@ -68,14 +97,16 @@ def _list_archive(path: Path) -> Iterator[SourceFile]:
             raise InputError(f"{path} is damaged at {member.filename}. Download it again.") from error
 
     try:
-        archive = zipfile.ZipFile(path)
+        archive = zipfile.ZipFile(file)
     except zipfile.BadZipFile as error:
+        if isinstance(error.__context__, OSError):  # zipfile reports a failed read as a bad archive.
+            raise StorageError.at(path, error.__context__) from error
         raise InputError(f"{path} is not a complete zip archive. Download it again.") from error
     for member in archive.infolist():
         parts = [part for part in re.split(r"[/\\]", member.filename) if part not in ("", ".")]
         if not member.is_dir() and not any(map(is_clutter, parts)):
             stamp = f"{member.file_size} {member.CRC}"
-            yield SourceFile(PurePosixPath(path.as_posix(), *parts), stamp, functools.partial(read, member), True)
+            yield SourceFile(path.joinpath(*parts), stamp, functools.partial(read, member), True)
 
 
 def matching(files: Iterable[SourceFile], pattern: str) -> dict[str, SourceFile]:

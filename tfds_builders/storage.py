@@ -3,12 +3,13 @@
 import contextlib
 import dataclasses
 import json
-import os
+import tempfile
 from collections.abc import Iterator
 
 import filelock
 from etils import epath
 
+from tfds_builders.buckets import is_remote, names_in
 from tfds_builders.records import Entry
 
 _INDEX = "index.json"
@@ -28,30 +29,51 @@ class Index:
 
 def read_index(folder: epath.Path) -> Index | None:
     """Returns None unless the folder holds a complete data set."""
-    if not (folder / _INDEX).exists():
+    names = names_in(folder)
+    if _INDEX not in names:
         return None
     stored = json.loads((folder / _INDEX).read_text())
-    if not {*stored["files"], "dataset_info.json", "features.json"} <= {path.name for path in folder.iterdir()}:
+    if not {*stored["files"], "dataset_info.json", "features.json"} <= names:
         return None
     splits = {split: [Entry(**entry) for entry in entries] for split, entries in stored["splits"].items()}
     return Index(stored["fingerprint"], stored["files"], splits)
 
 
-def is_remote(path: epath.PathLike) -> bool:
-    return "://" in os.fspath(path)
-
-
 @contextlib.contextmanager
 def sole_writer(folder: epath.Path) -> Iterator[None]:
     """Waits for any other process that is preparing `folder`, then clears what killed ones left."""
-    if is_remote(folder):  # Buckets have no locks, so a leftover may be another's work in progress.
-        yield
-        return
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder.parent / ".lock"):
-        for leftover in folder.parent.glob("incomplete.*"):
-            leftover.rmtree()
+    with _leased(folder.parent) if is_remote(folder) else filelock.FileLock(folder.parent / ".lock"):
+        for name in names_in(folder.parent):
+            if name.startswith("incomplete."):
+                (folder.parent / name).rmtree()
         yield
+
+
+@contextlib.contextmanager
+def _leased(folder: epath.Path) -> Iterator[None]:
+    from tfds_builders.lease import Lease  # TensorStore is slow to import.
+
+    lease = Lease(folder)
+    while not lease.acquire():
+        pass
+    try:
+        yield
+        lease.confirm()
+    finally:
+        lease.release()
+
+
+@contextlib.contextmanager
+def local_draft(path: epath.Path) -> Iterator[epath.Path]:
+    """Where to write a shard. ArrayRecord cannot write to a bucket, so one that belongs there is uploaded after."""
+    if not is_remote(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        draft = epath.Path(folder) / path.name
+        yield draft
+        draft.copy(path, overwrite=True)
 
 
 def discard(folder: epath.Path) -> None:

@@ -13,6 +13,7 @@ import tensorflow_datasets as tfds
 from jaxtyping import Float
 from PIL import Image
 
+from tfds_builders.buckets import storage_errors
 from tfds_builders.builder import CrowdBuilder
 from tfds_builders.errors import InputError
 from tfds_builders.images import open_image, upright_rgb
@@ -55,7 +56,8 @@ class Item:
         return self.entry.heads
 
     def read(self) -> Example:
-        record = self.records[self.position]
+        with storage_errors(f"the prepared records of {self.dataset}"):
+            record = self.records[self.position]
         with open_image(record["image"], self.name) as image:
             return Example(upright_rgb(image), record["points"], record["density"])
 
@@ -66,8 +68,12 @@ def prepare(dataset: str, *, source: str | None = None, cache: str | None = None
     if name not in BUILDERS:
         raise InputError(f"data.datasets: there is no data set {name!r}. Choose from {', '.join(BUILDERS)}.")
     importlib.import_module(f"tfds_builders.{name}")
-    builder = tfds.builder_cls(name)(config=part or None, source=source, data_dir=cache, **settings)
-    with contextlib.redirect_stdout(io.StringIO()):  # TFDS narrates on standard output, which is for results.
+    # TFDS narrates on standard output, which is for results.
+    with (
+        storage_errors(" or ".join(str(place) for place in (source, cache) if place) or dataset),
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
+        builder = tfds.builder_cls(name)(config=part or None, source=source, data_dir=cache, **settings)
         builder.download_and_prepare()
     return builder
 
@@ -95,8 +101,9 @@ def hold_out_tenth(items: list[Item]) -> tuple[list[Item], list[Item]]:
 
 
 def items_of(builder: CrowdBuilder, split: str) -> list[Item]:
-    # TFDS's image decoder changes with the packages installed.
-    records = builder.as_data_source(split, decoders={"image": tfds.decode.SkipDecoding()})
+    with storage_errors(builder.data_dir):
+        # TFDS's image decoder changes with the packages installed.
+        records = builder.as_data_source(split, decoders={"image": tfds.decode.SkipDecoding()})
     return [
         Item(f"{builder.name}/{builder.variant}", split, entry, records, position)
         for position, entry in enumerate(builder.index[split])

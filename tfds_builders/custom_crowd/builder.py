@@ -1,7 +1,6 @@
 """The user's own folder of images and labels."""
 
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
 from typing import Any
 
 from etils import epath
@@ -31,7 +30,7 @@ class CustomCrowd(CrowdBuilder):
     ) -> None:
         if not source:
             raise InputError("Name your folder of images and labels: --config.data.source=DIR (in Python: source=).")
-        self._root = PurePosixPath(absolute(Path(source)).as_posix())
+        self._root = absolute(source)
         self._labels = (labels,) if isinstance(labels, str) else tuple(labels)
         self._ignore_exif = ignore_exif
         super().__init__(source=source, **kwargs)
