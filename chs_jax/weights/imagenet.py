@@ -10,6 +10,12 @@ from chs_jax.weights import porting
 from tfds_builders.errors import InputError
 
 HUB_NAMES = {"vgg16": "timm/vgg16.tv_in1k", "vgg16_bn": "timm/vgg16_bn.tv_in1k", "resnet18": "timm/resnet18.a1_in1k"}
+# So that an upload to the hub cannot change what a config trains from.
+HUB_REVISIONS = {
+    "timm/vgg16.tv_in1k": "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
+    "timm/vgg16_bn.tv_in1k": "f2d1d9661fb46b2cc78f53774d4d62af156060d6",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+}
 # torchvision's and timm's names for the layers after the encoder.
 _UNUSED = ("classifier.", "pre_logits.", "head.", "layer4.", "fc.")
 
@@ -43,16 +49,17 @@ def _resnet_table() -> Iterator[porting.Port]:
 
 def _locate(weights: str) -> Path:
     path = Path(weights).expanduser()
-    is_hub_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", weights) and path.suffix not in (".safetensors", ".pth", ".pt")
-    if path.exists() or not is_hub_name:
+    on_hub = re.fullmatch(r"(\w[\w.-]*/[\w.-]+)(?:@([\w.-]+))?", weights)
+    if path.exists() or not on_hub or path.suffix in (".safetensors", ".pth", ".pt"):
         return path
+    name, revision = on_hub[1], on_hub[2] or HUB_REVISIONS.get(on_hub[1])
 
     import huggingface_hub
 
     try:
-        return Path(huggingface_hub.hf_hub_download(weights, "model.safetensors"))
+        return Path(huggingface_hub.hf_hub_download(name, "model.safetensors", revision=revision))
     except Exception as error:  # Which errors the client raises depends on its version and HTTP library.
         raise InputError(
             f"Could not download the ImageNet weights {weights} ({type(error).__name__}). Fetch model.safetensors "
-            f"from https://huggingface.co/{weights} and pass --config.encoder_weights=FILE."
+            f"from https://huggingface.co/{name} and pass --config.encoder_weights=FILE."
         ) from error

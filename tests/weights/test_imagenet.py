@@ -1,3 +1,5 @@
+import re
+
 import huggingface_hub.constants
 import jax
 import jax.numpy as jnp
@@ -8,7 +10,7 @@ import safetensors.numpy
 from chs_jax import CHSNet, InputError
 from chs_jax.model.blocks import Mode
 from chs_jax.model.encoder import VGG, ResNet18
-from chs_jax.weights.imagenet import HUB_NAMES, imagenet_encoder
+from chs_jax.weights.imagenet import HUB_NAMES, _locate, imagenet_encoder
 from tests.helpers import relative_error, tiny_flags
 from tests.reference import seeded
 
@@ -72,6 +74,14 @@ def test_a_pth_file_gives_the_same_weights(tmp_path):
     torch.save({name: torch.from_numpy(tensor) for name, tensor in tensors.items()}, tmp_path / "vgg.pth")
     from_pth = imagenet_encoder(CHSNet(encoder_widths=NARROW), str(tmp_path / "vgg.pth"))
     jax.tree.map(np.testing.assert_array_equal, from_pth, load(tensors, "vgg16", tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("weights", "revision"), [*((name, "[0-9a-f]{40}") for name in HUB_NAMES.values()), ("someone/vgg@v1.2", "v1.2")]
+)
+def test_downloads_name_their_revision(monkeypatch, weights, revision):
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda name, file, revision: f"{name}/{revision}")
+    assert re.fullmatch(f"{weights.partition('@')[0]}/{revision}", str(_locate(weights)))
 
 
 def test_a_failed_download_stops_the_run(chs, tmp_path, monkeypatch):
