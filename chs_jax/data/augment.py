@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import pyarrow
 from jaxtyping import Float, UInt8
 from PIL import Image
 
@@ -34,11 +35,11 @@ class Augmentation:
         if min(height, width) * scale < self.crop:
             scale = 1
         # Choosing the crop first means that only its own pixels are resampled.
-        room = np.array([int(size * scale) - self.crop for size in (width, height)])
-        corner = np.array([rng.integers(most, endpoint=True) for most in room])
+        room = [int(size * scale) - self.crop for size in (width, height)]
+        corner = [int(rng.integers(most, endpoint=True)) for most in room]
         if self.person_probability and rng.random() < self.person_probability and density.any():
-            corner = (_random_person(density, rng) * scale - rng.uniform(0, self.crop, 2)).clip(0, room)
-        left, top = (corner / scale).tolist()
+            corner = (_random_person(density, rng) * scale - rng.uniform(0, self.crop, 2)).clip(0, room).tolist()
+        left, top = (edge / scale for edge in corner)
         box = (left, top, min(left + self.crop / scale, width), min(top + self.crop / scale, height))
         crop = _resample(pixels, box, self.crop)
         target = rebin(density, (self.crop // self.stride,) * 2, box)
@@ -48,7 +49,15 @@ class Augmentation:
             crop, target = crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT), target[:, ::-1]
         if rng.random() < self.blank_probability:
             return _blank(self.crop, rng), np.zeros_like(target)
-        return np.asarray(crop), target
+        return _as_array(crop), target
+
+
+def _as_array(crop: Image.Image) -> UInt8[np.ndarray, "side side 3"]:
+    """`np.asarray` copies under the GIL. Arrow gives a view of Pillow's four bytes a pixel, and NumPy copies without."""
+    if 4 * crop.width * crop.height > Image.core.get_block_size():  # It is not in one piece.
+        return np.asarray(crop)
+    padded = pyarrow.array(crop).values.to_numpy().reshape(crop.height, crop.width, 4)
+    return np.stack([padded[..., channel] for channel in range(3)], axis=-1)
 
 
 def _random_person(density: Float[np.ndarray, "height width"], rng: np.random.Generator) -> Float[np.ndarray, "2"]:

@@ -14,6 +14,7 @@ from jaxtyping import Float, UInt8
 from chs_jax.data.datasets import Item
 
 _MAX_BYTES = 256 * 2**30
+_ALIGNMENT = 64
 
 
 class Decoded(NamedTuple):
@@ -24,11 +25,13 @@ class Decoded(NamedTuple):
 class DecodedCache:
     """Keeps arrays in a nameless temporary file, which the system caches as memory allows and frees on any exit.
 
-    It takes at most half of the temporary folder's free space. Images beyond that are decoded every time.
+    It stops growing when the temporary folder's free space has fallen to half of what it was at the start, whoever took
+    it. So the processes on a node share that half. Images beyond it are decoded every time.
     """
 
     def __init__(self, capacity: int | None = None) -> None:
-        self._capacity = capacity or max(1, min(shutil.disk_usage(tempfile.gettempdir()).free // 2, _MAX_BYTES))
+        self._kept_free = _free_bytes() // 2
+        self._capacity = capacity or max(1, min(self._kept_free, _MAX_BYTES))
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as this object
         self._file.truncate(self._capacity)  # Sparse: only what is written takes space.
         self._view = mmap.mmap(self._file.fileno(), self._capacity, access=mmap.ACCESS_READ)
@@ -42,13 +45,18 @@ class DecodedCache:
         example = item.read()
         decoded = Decoded(np.asarray(example.image), example.density)
         with self._lock, contextlib.suppress(OSError):  # A full disk only costs speed.
-            if item not in self._stored and self._used + sum(part.nbytes for part in decoded) <= self._capacity:
+            room = min(self._capacity - self._used, _free_bytes() - self._kept_free)
+            if item not in self._stored and sum(part.nbytes + _ALIGNMENT for part in decoded) <= room:
                 self._stored[item] = Decoded(*map(self._append, decoded))
         return decoded
 
     def _append(self, array: np.ndarray) -> np.ndarray:
         offset = self._used
-        self._used += array.nbytes + -array.nbytes % 64
+        self._used += array.nbytes + -array.nbytes % _ALIGNMENT
         if os.pwrite(self._file.fileno(), array.data, offset) < array.nbytes:
             raise OSError("short write")
         return np.ndarray(array.shape, array.dtype, self._view, offset)
+
+
+def _free_bytes() -> int:
+    return shutil.disk_usage(tempfile.gettempdir()).free

@@ -12,6 +12,8 @@ from chs_jax.data.datasets import Item
 from chs_jax.data.decoded import DecodedCache
 from tfds_builders.parallel import usable_cores
 
+_CROPS_IN_FLIGHT = 256
+
 
 class Batch(NamedTuple):
     pixels: UInt8[np.ndarray, "*batch crop crop 3"]
@@ -32,11 +34,15 @@ def training_batches(
     order = grain.MapDataset.source(items).shuffle(seed).repeat()
     share, cache = batch_size // hosts, DecodedCache()
 
-    def crop(index: int) -> Batch:
-        step, offset = divmod(index, share)
-        position = start + step * batch_size + host * share + offset
-        return Batch(*augmentation(cache.read(order[position]), np.random.default_rng([seed, position])))
+    def batch(step: int) -> Batch:
+        first = start + step * batch_size + host * share
+        positions = range(first, first + share)
+        # Each stage runs over the whole batch, which keeps its code in the CPU's cache.
+        examples = [cache.read(order[position]) for position in positions]
+        generators = [np.random.default_rng([seed, position]) for position in positions]
+        return Batch(*map(np.stack, zip(*map(augmentation, examples, generators), strict=True)))
 
-    # Grain's defaults would buffer 500 crops.
-    options = grain.ReadOptions(num_threads=min(usable_cores(), 32), prefetch_buffer_size=max(4 * share, 32))
-    return grain.MapDataset.range(2**40).map(crop).to_iter_dataset(options).batch(share).__iter__()
+    # A thread makes a whole batch, so the training loop has nothing left to copy.
+    threads = min(usable_cores(), 32, max(2, _CROPS_IN_FLIGHT // share))
+    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 2)
+    return grain.MapDataset.range(2**40).map(batch).to_iter_dataset(options).__iter__()

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from chs_jax.data import datasets
+from chs_jax.data import datasets, decoded
 from chs_jax.data.augment import Augmentation
 from chs_jax.data.decoded import Decoded, DecodedCache
 from chs_jax.data.pipeline import training_batches
@@ -28,6 +28,15 @@ def test_the_target_follows_the_pixels_and_keeps_its_sum(width, height, scale, s
     brightness = pixels[..., 0].reshape(16, 4, 16, 4).sum((1, 3)) / used_scale**2
     assert np.abs(people - brightness).mean() < 0.03 * people.mean()
     assert people.sum() == pytest.approx(brightness.sum(), rel=0.01)
+
+
+@pytest.mark.parametrize("side", [16, 2048, 2064])
+def test_a_plain_crop_of_a_whole_image_is_that_image(side):
+    pixels = np.random.default_rng(0).integers(256, size=(side, side, 3), dtype=np.uint8)
+    plain = Augmentation(side, 16, 1, 1, grey_probability=0, flip_probability=0)
+    assert np.array_equal(
+        plain(Decoded(pixels, np.zeros((side, side), np.float32)), np.random.default_rng(0))[0], pixels
+    )
 
 
 def test_grey_and_flipped_crops_are_as_common_as_in_the_paper():
@@ -94,10 +103,19 @@ def test_resuming_and_sharing_out_give_the_same_stream(splits):
 def test_images_read_the_same_from_the_cache_and_past_its_capacity(splits):
     cache = DecodedCache(capacity=1_000_000)
     for item in splits["train"] * 2:
-        example, decoded = item.read(), cache.read(item)
-        assert np.array_equal(decoded.pixels, example.image)
-        assert np.array_equal(decoded.density, example.density)
+        example, cached = item.read(), cache.read(item)
+        assert np.array_equal(cached.pixels, example.image)
+        assert np.array_equal(cached.density, example.density)
     assert len(cache._stored) == 2
+
+
+def test_the_caches_on_one_node_share_half_of_the_free_space(splits, monkeypatch):
+    caches, space = [], 4_000_000
+    monkeypatch.setattr(decoded, "_free_bytes", lambda: space - sum(cache._used for cache in caches))
+    caches += [DecodedCache() for _ in range(4)]
+    for item, cache in itertools.product(splits["train"], caches):
+        assert np.array_equal(cache.read(item).pixels, item.read().image)
+    assert 0.4 * space < sum(cache._used for cache in caches) <= 0.5 * space
 
 
 def test_blank_crops_have_nobody_in_them():
