@@ -28,7 +28,7 @@ def ours(job: Job, precision: str) -> Work:
     from chs_jax.model.network import CHSNet, initial_variables
     from chs_jax.model.precision import compute_dtype
     from chs_jax.predict.counter import Counter
-    from chs_jax.training import step
+    from chs_jax.training import parallel, step
     from chs_jax.training.schedule import Schedule
     from chs_jax.weights.folder import Model
     from tfds_builders.images import ResizeRule
@@ -41,12 +41,13 @@ def ours(job: Job, precision: str) -> Work:
 
     method = step.Method(network.clone(dtype=compute_dtype(precision)), Schedule(10**6, epochs=2))
     halfway = dataclasses.replace(method.initial_state(variables), crops_seen=jax.numpy.int32(10**6))
-    state = step.replicate(halfway, jax.local_devices()[:1])
+    mesh = parallel.mesh_of(jax.local_devices()[:1])
+    state = parallel.replicate(halfway, mesh)
 
     def train() -> float:
         nonlocal state
-        state, metrics = jax.block_until_ready(step.parallel_step(method)(state, Batch(pixels[None], people[None])))
-        return float(np.asarray(metrics["loss"])[0])
+        state, metrics = jax.block_until_ready(parallel.parallel_step(method, mesh)(state, Batch(pixels, people)))
+        return float(metrics.on_host()["loss"])
 
     return train
 

@@ -39,9 +39,9 @@ def kill_once(flags: Sequence[str], workdir: Path, rng: random.Random, *, during
     return saving()
 
 
-def final_state(workdir: Path) -> tuple[dict[str, int], str]:
+def final_state(workdir: epath.PathLike) -> tuple[dict[str, int], str]:
     """Checksums of every parameter, statistic and optimiser moment, and the results."""
-    return read_records(epath.Path(workdir))[-1].checksums, (workdir / "results.json").read_text()
+    return read_records(epath.Path(workdir))[-1].checksums, epath.Path(workdir, "results.json").read_text()
 
 
 def main() -> int:

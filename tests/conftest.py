@@ -1,5 +1,8 @@
 import os
 import shutil
+import socket
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -59,6 +62,58 @@ def chs(capsys):
         return Outcome(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def unbroken(tmp_path_factory):
+    """The workdir of a tiny run that nothing disturbed."""
+    from chs_jax.cli import main
+    from tests.helpers import tiny_flags
+
+    folder = tmp_path_factory.mktemp("unbroken")
+    assert main(tiny_flags(folder)) == 0
+    return folder
+
+
+@pytest.fixture
+def at_step(monkeypatch):
+    """Arranges for something to happen, once, when a step has been taken."""
+    from chs_jax.training.monitor import Monitor
+
+    def arrange(wanted, action):
+        step_done, pending = Monitor.step_done, [action]
+
+        def watched(self, step, *rest):
+            if step == wanted and pending:
+                pending.pop()()
+            step_done(self, step, *rest)
+
+        monkeypatch.setattr(Monitor, "step_done", watched)
+
+    return arrange
+
+
+@pytest.fixture
+def launch():
+    """Starts a process for each list of flags, as hosts of one job on loopback."""
+    started = []
+
+    def start(flags_by_host, devices=1, program=Path(__file__).parents[1] / "main.py", **variables):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        count = len(flags_by_host)
+        environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"} | variables
+        for host, flags in enumerate(flags_by_host):
+            joining = [f"--coordinator={address}", f"--hosts={count}", f"--host={host}"] if count > 1 else []
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+            started.append(subprocess.Popen([sys.executable, program, *flags, *joining], env=environment, **pipes))
+        return started[-count:]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,16 @@
+import contextlib
 import json
+import logging
+import struct
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from PIL import Image
+from tensorboardX.proto.event_pb2 import Event
 
+from benchmarks import survival
 from tfds_builders.generated_crowds.scenes import draw_scene, scatter_heads
 from tfds_builders.sources import SourceFile
 
@@ -46,6 +52,54 @@ class Outcome(NamedTuple):
 def tiny_flags(workdir, **changes):
     overrides = TINY_RUN | {key.replace("__", "."): value for key, value in changes.items()}
     return ["--config=demo", f"--workdir={workdir}", *(f"--config.{key}={value}" for key, value in overrides.items())]
+
+
+@contextlib.contextmanager
+def compilations():
+    """JAX's message for each program that any thread compiles meanwhile."""
+    messages = []
+
+    def note(record):
+        if record.getMessage().startswith("Compiling"):
+            messages.append(record.getMessage())
+
+    handler = logging.Handler()
+    handler.emit = note
+    logging.getLogger("jax").addHandler(handler)
+    jax.config.update("jax_log_compiles", True)
+    try:
+        yield messages
+    finally:
+        jax.config.update("jax_log_compiles", False)
+        logging.getLogger("jax").removeHandler(handler)
+
+
+def logged(workdir):
+    """Each TensorBoard tag's values."""
+    tags = {}
+    for path in sorted((workdir / "tensorboard").iterdir()):
+        data, start = path.read_bytes(), 0
+        while start < len(data):
+            (length,) = struct.unpack_from("<Q", data, start)
+            for value in Event.FromString(data[start + 12 : start + 12 + length]).summary.value:
+                tags.setdefault(value.tag, []).append(value.simple_value)
+            start += length + 16
+    return tags
+
+
+def finish(processes, status=0):
+    """Each process's standard output and standard error."""
+    outputs = [process.communicate(timeout=300) for process in processes]
+    assert [process.returncode for process in processes] == [status] * len(processes), outputs
+    return outputs
+
+
+def results(workdir):
+    return json.loads((workdir / "results.json").read_text())
+
+
+def assert_same_end(workdir, unbroken):
+    assert survival.final_state(workdir) == survival.final_state(unbroken)
 
 
 def relative_error(actual, expected):

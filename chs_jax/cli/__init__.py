@@ -1,5 +1,6 @@
 """The `chs` command. Each subcommand is a module with a `run`, imported only when it is chosen."""
 
+import contextlib
 import importlib.util
 import io
 import logging
@@ -34,7 +35,14 @@ class _AboveProgressBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        tqdm.write(self.format(record), file=sys.stderr)
+        with contextlib.suppress(OSError):  # A full disk or a closed pipe under the log must not end the work.
+            tqdm.write(self.format(record), file=sys.stderr)
+
+
+def _report_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
+    # After one of Orbax's requests has failed, each of the others reports that nobody waits for it any longer.
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
 
 
 def _set_up_process(*, training: bool) -> None:
@@ -50,5 +58,8 @@ def _set_up_process(*, training: bool) -> None:
     logger = logging.getLogger("chs_jax")
     logger.handlers, logger.propagate = [_AboveProgressBars()], False
     logger.setLevel(logging.INFO)
-    logging.getLogger("absl").addFilter(lambda record: record.levelno >= logging.ERROR)
+    # Orbax and gcsfs log a traceback for each error that they raise too.
+    logging.getLogger("absl").addFilter(lambda record: record.levelno >= logging.ERROR and not record.exc_info)
+    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)
+    sys.unraisablehook = _report_unraisable
     warnings.filterwarnings("ignore", "Image size")  # Pillow's limit is lower than the one stated for this program.

@@ -5,41 +5,45 @@ import contextlib
 import json
 import logging
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import jax
-
 from chs_jax.config.loading import load_config
-from chs_jax.training import hosts
+from chs_jax.training import hosts, launchers
+from chs_jax.training.devices import start_devices
 from chs_jax.training.loop import train
-from tfds_builders.errors import InputError
-
-log = logging.getLogger(__name__)
+from chs_jax.training.stopping import Interrupted, on_signals
 
 
 def run(flags: argparse.Namespace) -> None:
-    hosts.join(flags.coordinator, flags.hosts, flags.host)  # Before anything else touches JAX.
-    config = load_config(flags.config, flags.overrides)
-    with _among_other_hosts() if jax.process_count() > 1 else contextlib.nullcontext():
-        results = train(config, flags.workdir or Path("runs") / Path(flags.config).stem)
+    launchers.connect(flags.coordinator, flags.hosts, flags.host)
+    interruption = None
+    # Until the loop takes the signals over there is nothing to save, and SIGTERM acts as Ctrl-C does.
+    with _only_the_leader_speaking(), hosts.failing_together(), on_signals(signal.default_int_handler):
+        start_devices()
+        config = load_config(flags.config, flags.overrides)
+        try:
+            results = train(config, flags.workdir or Path("runs") / Path(flags.config).stem)
+        except Interrupted as agreed:  # Every host has it, so it is no failure.
+            interruption = agreed
+    if interruption:
+        raise interruption
     if hosts.is_leader():
-        print(json.dumps(results))
+        print(json.dumps(results), flush=True)
 
 
 @contextlib.contextmanager
-def _among_other_hosts() -> Iterator[None]:
+def _only_the_leader_speaking() -> Iterator[None]:
+    if hosts.count() == 1:
+        yield
+        return
     if not hosts.is_leader():
         logging.getLogger("chs_jax").setLevel(logging.WARNING)
     standard_output = os.dup(sys.stdout.fileno())
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # The collectives' library greets on standard output.
     try:
         yield
-    except InputError:  # Every host has it.
-        raise
-    except Exception:
-        log.exception("Training failed here, or another host has died. Start the job again to resume.")
-        os._exit(1)  # An orderly exit would wait for hosts that are dead or blocked.
     finally:
         os.dup2(standard_output, sys.stdout.fileno())

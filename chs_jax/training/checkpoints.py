@@ -1,7 +1,10 @@
 """Saves and restores the training state. The two latest checkpoints and the best one are kept."""
 
+import contextlib
 import dataclasses
+import json
 import logging
+import re
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -14,7 +17,10 @@ from flax import serialization, traverse_util
 
 from chs_jax.training.guards import TrainingError
 from chs_jax.training.step import TrainState
+from chs_jax.training.workdir import Claim
 from chs_jax.weights import workdir as stored
+from chs_jax.weights.folder import write_atomically
+from tfds_builders.buckets import names_in, reason
 
 log = logging.getLogger(__name__)
 
@@ -22,30 +28,33 @@ log = logging.getLogger(__name__)
 class Checkpoints:
     """Writes in the background, one checkpoint at a time. For the leading host alone."""
 
-    def __init__(self, workdir: epath.Path, model_description: dict[str, Any], images: int) -> None:
-        self._workdir = workdir
+    def __init__(self, workdir: epath.Path, claim: Claim, model_description: dict[str, Any], images: int) -> None:
+        self._workdir, self._folder, self._claim = workdir, workdir / stored.CHECKPOINTS, claim
         self._description = model_description
         self._images = images
-        options = ocp.CheckpointManagerOptions(
-            enable_async_checkpointing=False,
-            cleanup_tmp_directories=True,
-            create=False,
-            multiprocessing_options=stored.alone(),
-        )
-        (workdir / stored.CHECKPOINTS).mkdir(exist_ok=True)
-        self._manager = ocp.CheckpointManager(workdir / stored.CHECKPOINTS, options=options)
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
+        claim.confirm()
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._delete_unfinished()
 
-    @property
-    def failed(self) -> bool:
-        """Whether the last save has failed, in which case `wait` raises its error."""
-        return bool(self._writing and self._writing.done() and self._writing.exception())
+    def check(self) -> None:
+        """Raises the error of a save that has failed, without waiting for one under way."""
+        self._claim.check()
+        if self._writing and self._writing.done():
+            self.wait()
 
     def save(self, state: TrainState, score: float | None) -> None:
-        """Waits for the save before this one, and does nothing if that failed."""
-        if not (self._writing and self._writing.exception()):
-            self._writing = self._writer.submit(self._write, state, score)
+        """Waits for the save before this one."""
+        self.wait()
+        self._writing = self._writer.submit(self._write, state, score)
+
+    def add_score(self, record: stored.Record, score: float) -> None:
+        """For a checkpoint that was saved in place of its validation."""
+        self._claim.confirm()
+        scored = dataclasses.asdict(dataclasses.replace(record, score=score))
+        write_atomically(stored.record_path(self._workdir, record.step), json.dumps(scored).encode())
+        self._delete_surplus()
 
     def wait(self) -> None:
         if self._writing:
@@ -53,7 +62,6 @@ class Checkpoints:
 
     def close(self) -> None:
         self._writer.shutdown()
-        self._manager.close()
 
     def _write(self, state: TrainState, score: float | None) -> None:
         state = jax.device_get(state)
@@ -65,22 +73,49 @@ class Checkpoints:
             int(state.step), int(state.crops_seen) / self._images, score, self._description, checksums
         )
         saves = {item: ocp.args.StandardSave(tree) for item, tree in items.items()}
+        args = ocp.args.Composite(**saves, record=ocp.args.JsonSave(dataclasses.asdict(record)))
+        self._claim.confirm()
         try:
-            args = ocp.args.Composite(**saves, record=ocp.args.JsonSave(dataclasses.asdict(record)))
-            self._manager.save(record.step, args=args, force=True)
-        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            with contextlib.closing(_checkpointer()) as checkpointer:
+                checkpointer.save(self._folder / str(record.step), args=args)
+        except Exception as error:  # TensorStore reports a full disk as a ValueError, and gcsfs has its own errors.
             raise TrainingError(
-                f"Could not save a checkpoint in {self._workdir}: {str(error)[:200]}. The earlier ones are intact. "
+                f"Could not save a checkpoint in {self._workdir}: {reason(error)}. The earlier ones are intact. "
                 "Free some space or mend the cause, and run the same command to resume."
             ) from error
+        self._claim.confirm()
+        self._delete_surplus()
+
+    def _delete_surplus(self) -> None:
         records = stored.read_records(self._workdir)
         keep = {kept.step for kept in (*records[-2:], stored.selected(records))}
-        for step in set(self._manager.all_steps()) - keep:
-            self._manager.delete(step)
+        for step in set(stored.saved_steps(self._workdir)) - keep:
+            # These go first, so that on a bucket a half-deleted checkpoint counts as unfinished.
+            for name in (stored.METADATA_FILE, stored.COMMIT_FILE):
+                (self._folder / str(step) / name).unlink(missing_ok=True)
+            (self._folder / str(step)).rmtree()
+
+    def _delete_unfinished(self) -> None:
+        finished = set(map(str, stored.saved_steps(self._workdir)))
+        for name in names_in(self._folder) - finished:
+            if re.fullmatch(r"\d+(\.orbax-checkpoint-tmp.*)?", name):
+                (self._folder / name).rmtree(missing_ok=True)
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    """Not Orbax's manager, which needs a further client for buckets and keeps its own list of the steps."""
+    alone = stored.alone()
+    items = {item: ocp.StandardCheckpointHandler(multiprocessing_options=alone) for item in ("weights", "training")}
+    handler = ocp.CompositeCheckpointHandler(
+        composite_options=ocp.CompositeOptions(multiprocessing_options=alone),
+        record=ocp.JsonCheckpointHandler(multiprocessing_options=alone),
+        **items,
+    )
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def restore_latest(workdir: epath.Path, template: TrainState) -> TrainState | None:
-    """The newest state that is whole. Newer, damaged checkpoints are moved to `damaged/`."""
+    """The newest state that is whole. Newer checkpoints, each proven to be damaged, are moved to `damaged/`."""
     steps = stored.saved_steps(workdir)
     for record in reversed(stored.read_records(workdir)):
         try:
@@ -89,13 +124,19 @@ def restore_latest(workdir: epath.Path, template: TrainState) -> TrainState | No
             log.warning("%s Trying the checkpoint before it.", error)
             continue
         for step in (step for step in steps if step > record.step):
-            (workdir / "damaged").mkdir(exist_ok=True)
-            (workdir / stored.CHECKPOINTS / str(step)).rename(workdir / "damaged" / f"{step}-{time.time_ns()}")
-            log.warning("Moved the damaged checkpoint %d to %s.", step, workdir / "damaged")
+            _set_aside(workdir, step)
         return state
     if steps:
         raise TrainingError(f"No checkpoint in {workdir} can be read. Restore them, or choose another --workdir.")
     return None
+
+
+def _set_aside(workdir: epath.Path, step: int) -> None:
+    damaged = workdir / "damaged"
+    damaged.mkdir(parents=True, exist_ok=True)
+    (damaged / ".keep").write_bytes(b"")  # On a bucket a folder exists only through its files, and `rename` needs it.
+    (workdir / stored.CHECKPOINTS / str(step)).rename(damaged / f"{step}-{time.time_ns()}")
+    log.warning("Moved the damaged checkpoint %d to %s.", step, damaged)
 
 
 def _split(state: TrainState) -> dict[str, Any]:

@@ -1,123 +1,158 @@
-"""Several hosts as one trainer. On a single machine nothing here opens a port or asks a service."""
+"""Several hosts as one trainer: messages between them, and one end for all.
 
-import functools
+Messages go through the coordinator's key-value store. Unlike a collective on the devices, that has no deadline and can
+be read while the devices are blocked. On a single machine nothing here opens a port.
+"""
+
+import contextlib
+import itertools
+import logging
 import os
 import pickle
-from collections.abc import Callable
-from typing import Any, TypeVar
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, TypeVar
 
 import jax
-import numpy as np
-from jax._src import clusters
 from jax.experimental import multihost_utils
 
 from tfds_builders.errors import InputError
 
+log = logging.getLogger(__name__)
 Value = TypeVar("Value")
 
-# The others give up this long after a host has died.
-_HEARTBEAT_SECONDS = 60
+_POLL_SECONDS = 0.25
+# How long a host may take, after another has failed, to finish a save and give up the workdir.
+_GRACE_SECONDS = 5.0
+_rounds = itertools.count()
+_exiting = threading.Lock()
 
 
-def join(coordinator: str | None = None, hosts: int | None = None, host: int | None = None) -> None:
-    """Connects to the other hosts: those that the arguments name, or those of a TPU pod, Slurm or Open MPI."""
-    # JAX's own handler would swallow SIGTERM. The training loop has one that serves a single host too.
-    jax.config.update("jax_enable_preemption_service", False)
-    if coordinator is None and hosts is None and host is None:
-        if launcher := detect_launcher():
-            jax.distributed.initialize(cluster_detection_method=launcher, heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
-        return
-    if coordinator is None or hosts is None or host is None:
-        raise InputError("Give --coordinator, --hosts and --host together, or none of them.")
-    if not coordinator.rpartition(":")[2].isdigit() or ":" not in coordinator:
-        raise InputError(f"--coordinator must be ADDRESS:PORT of host 0, not {coordinator!r}.")
-    if not 0 <= host < hosts:
-        raise InputError(f"--host counts from 0, so it must be under --hosts={hosts}, not {host}.")
-    jax.distributed.initialize(
-        coordinator,
-        hosts,
-        host,
-        cluster_detection_method="deactivate",
-        # JAX would otherwise listen on every interface.
-        coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator),
-        heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
-    )
+def _connection() -> Any:
+    # JAX has no public way to its store. Imported here, so that a single machine never depends on it.
+    from jax._src.distributed import global_state
+
+    return global_state
 
 
-def detect_launcher() -> str | None:
-    """JAX's name for whatever started several processes. Its public entry point would open a port even for one."""
-    for launcher in (clusters.OmpiCluster, clusters.SlurmCluster, clusters.GkeTpuCluster, clusters.GceTpuCluster):
-        if launcher.is_env_present():
-            return launcher.name if launcher.get_process_count() > 1 else None
-    if int(os.environ.get("OMPI_COMM_WORLD_SIZE", 1)) > 1:
-        raise InputError("JAX cannot find the other hosts under this Open MPI. Give --coordinator, --hosts and --host.")
-    return None
+def count() -> int:
+    return _connection().num_processes if jax.distributed.is_initialized() else 1
+
+
+def index() -> int:
+    """As the launcher counts. Unlike `jax.process_index`, it is known before the devices have started."""
+    return _connection().process_id if jax.distributed.is_initialized() else 0
 
 
 def is_leader() -> bool:
-    """The leader alone writes to the workdir."""
-    return jax.process_index() == 0
+    """The leader runs the coordinator, and alone writes to the workdir."""
+    return index() == 0
 
 
 def gather(value: Value) -> list[Value]:
-    """Every host's small Python value, on every host."""
-    if jax.process_count() == 1:
+    """Every host's small Python value, on every host. It waits for as long as the slowest takes."""
+    if count() == 1:
         return [value]
-    message = np.frombuffer(pickle.dumps(value), np.uint8)
-    # A power of two, so that few shapes are compiled. Unpickling ignores the padding.
-    size = 1 << int(multihost_utils.process_allgather(np.int32(message.size)).max()).bit_length()
-    messages = multihost_utils.process_allgather(np.pad(message, (0, size - message.size)))
-    return [pickle.loads(row.tobytes()) for row in messages]
-
-
-def on_each(function: Callable[[], Value]) -> Value:
-    """Runs `function` on every host. A user's error on one is raised on all, so that none waits for ever."""
-    failure = None
-    try:
-        value = function()
-    except (InputError, OSError) as error:
-        failure = error
-    for error_there in gather(failure):
-        if error_there is not None:
-            raise failure or error_there
-    return value
+    number = next(_rounds)
+    _post(f"gather/{number}", index(), value)
+    pause = _POLL_SECONDS / 64
+    while len(values := _posted(f"gather/{number}")) < count():
+        if _posted("failure"):
+            raise InputError("Another host has failed.")
+        time.sleep(pause := min(2 * pause, _POLL_SECONDS))
+    # Every host has posted for this round, so all have read the one before.
+    _connection().client.key_value_delete(f"chs/gather/{number - 1}/{index()}")
+    return [values[host] for host in range(count())]
 
 
 def on_leader(function: Callable[[], Value]) -> Value:
-    """Runs `function` on the leader, and gives every host its small result or its error."""
-    value: Any = on_each(function if is_leader() else lambda: None)
-    return gather(value)[0]
+    """Runs `function` on the leader, and gives every host its small result."""
+    result: Any = function() if is_leader() else None
+    return gather(result)[0]
 
 
 def from_leader(arrays: Value) -> Value:
     """The leader's tree of arrays, on every host."""
-    return arrays if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(arrays)
+    if count() == 1:
+        return arrays
+    gather(None)  # The first collective fails unless all hosts reach it within 30 seconds.
+    return multihost_utils.broadcast_one_to_all(arrays, is_source=is_leader())
 
 
-def vote(wishes: tuple[bool, ...]) -> Callable[[], list[bool]]:
-    """Finds out, without blocking, which wishes any host has. Call the result for the answer."""
-    if jax.process_count() == 1:
-        return lambda: list(wishes)
-    tally = _any_device()(np.tile(np.array(wishes, np.int32), (jax.local_device_count(), 1)))
-    return lambda: (first_replica_on_host(tally) > 0).tolist()
+def announce(topic: str) -> None:
+    """Tells the other hosts without waiting for them."""
+    if count() > 1:
+        _post(topic, index(), None)
 
 
-@functools.cache
-def _any_device() -> Callable[[np.ndarray], jax.Array]:
-    return jax.pmap(lambda wishes: jax.lax.pmax(wishes, "devices"), "devices")
+def announced(topic: str) -> bool:
+    return count() > 1 and bool(_posted(topic))
 
 
-def first_replica_on_host(tree: Any) -> Any:
-    """Reads a replicated `pmap` result without giving the devices any more work."""
-    shards = jax.device_get(jax.tree.map(lambda leaf: leaf.addressable_data(0), tree))
-    return jax.tree.map(lambda shard, leaf: shard.reshape(leaf.shape[1:]), shards, tree)
+def _post(topic: str, slot: int, value: Any) -> None:
+    """The first value in a slot stays."""
+    try:
+        _connection().client.key_value_set_bytes(f"chs/{topic}/{slot}", pickle.dumps(value))
+    except jax.errors.JaxRuntimeError as error:
+        if "ALREADY_EXISTS" not in str(error):
+            raise
 
 
-def first_replica_copy(tree: Value) -> Value:
-    """A copy on one device, which stays valid after the next step has consumed the original."""
-    return _drop_device_axis(jax.tree.map(lambda leaf: leaf.addressable_data(0), tree))
+def _posted(topic: str) -> dict[int, Any]:
+    entries = _connection().client.key_value_dir_get_bytes(f"chs/{topic}/")
+    return {int(key.rpartition("/")[2]): pickle.loads(value) for key, value in entries}
 
 
-@jax.jit
-def _drop_device_axis(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf[0], tree)
+@contextlib.contextmanager
+def failing_together() -> Iterator[None]:
+    """An error on any host ends the process on all of them with its message, even those blocked in a collective."""
+    if count() == 1:
+        yield
+        return
+    done = threading.Event()
+
+    def watch() -> None:
+        with contextlib.suppress(jax.errors.JaxRuntimeError):  # JAX ends the process if the coordinator has died.
+            while not done.wait(_POLL_SECONDS):
+                if failure := _posted("failure"):
+                    time.sleep(_GRACE_SECONDS)
+                    _exit(*failure[0])
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+        gather(None)
+    except (Exception, KeyboardInterrupt) as error:
+        failure = _describe(error)
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            _post("failure", 0, failure)
+            failure = _posted("failure")[0]  # The first error is the cause of the others.
+        _exit(*failure)
+    done.set()
+    watcher.join()
+
+
+def _describe(error: BaseException) -> tuple[str, int]:
+    """The message and the exit status."""
+    if isinstance(error, KeyboardInterrupt):
+        return f"Host {index()} was interrupted. Run the same command to resume.", 130
+    if isinstance(error, InputError | OSError):
+        return f"error on host {index()}: {error}", 1
+    trace = "".join(traceback.format_exception(error))
+    return f"{trace}Training failed on host {index()}, or another host has died. Start the job again to resume.", 1
+
+
+def _exit(message: str, status: int) -> NoReturn:
+    _exiting.acquire()
+    log.error("%s", message)
+    with contextlib.suppress(jax.errors.JaxRuntimeError):
+        announce("exit")
+        # The store ends with the leader, and the others must have read the message by then.
+        deadline = time.monotonic() + 2 * _GRACE_SECONDS
+        while is_leader() and len(_posted("exit")) < count() and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        time.sleep(_POLL_SECONDS if is_leader() else 0)
+    os._exit(status)  # An orderly exit would wait for hosts that are dead or blocked.

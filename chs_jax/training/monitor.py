@@ -3,21 +3,22 @@
 import collections
 import contextlib
 import logging
-import os
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import tensorboardX
 from clu import parameter_overview
 from etils import epath
+from jaxtyping import UInt8
+from tensorboardX import summary
 from tqdm import tqdm
 
 from chs_jax.data.datasets import Example
 from chs_jax.predict.heatmap import colour_over
 from chs_jax.predict.prediction import Prediction
 from chs_jax.training import hosts
+from chs_jax.training.events import EventLog
 from chs_jax.training.schedule import Schedule
 from tfds_builders.density import rebin
 
@@ -31,12 +32,7 @@ class Monitor:
 
     def __init__(self, workdir: epath.Path, schedule: Schedule, step: int, crops_seen: int, log_every: int) -> None:
         self._schedule, self._log_every, self._first_step = schedule, log_every, step + 1
-        self._writer = None
-        if hosts.is_leader():
-            # purge_step hides what an interrupted run logged after its last checkpoint.
-            self._writer = tensorboardX.SummaryWriter(
-                os.fspath(workdir / "tensorboard"), purge_step=self._first_step, flush_secs=30
-            )
+        self._events = EventLog(workdir / "tensorboard", self._first_step) if hosts.is_leader() else None
         self._bar = tqdm(
             desc="Training",
             total=schedule.total_crops,
@@ -55,9 +51,9 @@ class Monitor:
         setup = "batch {batch_size}, {precision}, {devices} x {device_kind}".format_map(resolved)
         parameters = parameter_overview.count_parameters(params)
         log.info("Training %s parameters on %d images: %s", f"{parameters:,}", self._schedule.images, setup)
-        if self._writer:
+        if self._events:
             table = parameter_overview.get_parameter_overview(params, include_stats=False)
-            self._writer.add_text("parameters", f"```\n{table}\n```", self._first_step)
+            self._events.add(self._first_step, lambda: summary.text("parameters", f"```\n{table}\n```"))
 
     @contextlib.contextmanager
     def waiting_for_input(self) -> Iterator[None]:
@@ -99,21 +95,24 @@ class Monitor:
         log.info("Epoch %d: %s MAE %.1f (%s)", crops_seen // self._schedule.images, split, scores["mae"], details)
 
     def _scalars(self, step: int, group: str, values: Mapping[str, float]) -> None:
-        if self._writer:
-            for name, value in values.items():
-                self._writer.add_scalar(f"{group}/{name}", value, step)
+        if self._events:
+            scalars = [{"tag": f"{group}/{name}", "simple_value": value} for name, value in values.items()]
+            self._events.add(step, lambda: summary.Summary(value=scalars))
 
     def picture(self, step: int, example: Example, prediction: Prediction) -> None:
-        """The labelled density beside each head's, all on one colour scale."""
-        if self._writer:
-            photo = example.image.copy()
-            photo.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
-            maps = [rebin(example.density, prediction.cells.shape), *prediction.head_cells.values()]
-            panels = [np.asarray(colour_over(photo, cells, peak=maps[0].max())) for cells in maps]
+        if self._events:
             title = "_".join(["density/labels", *prediction.head_cells])
-            self._writer.add_image(title, np.hstack(panels), step, dataformats="HWC")
+            self._events.add(step, lambda: summary.image(title, _panels(example, prediction), dataformats="HWC"))
 
     def close(self) -> None:
         self._bar.close()
-        if self._writer:
-            self._writer.close()
+        if self._events:
+            self._events.close()
+
+
+def _panels(example: Example, prediction: Prediction) -> UInt8[np.ndarray, "height width 3"]:
+    """The labelled density beside each head's, all on one colour scale."""
+    photo = example.image.copy()
+    photo.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
+    maps = [rebin(example.density, prediction.cells.shape), *prediction.head_cells.values()]
+    return np.hstack([np.asarray(colour_over(photo, cells, peak=maps[0].max())) for cells in maps])

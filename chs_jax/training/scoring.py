@@ -2,10 +2,10 @@
 
 import json
 import logging
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, TypeVar
 
-import jax
 import numpy as np
 from etils import epath
 
@@ -15,11 +15,15 @@ from chs_jax.predict.counter import Counter
 from chs_jax.predict.prediction import Prediction
 from chs_jax.training import hosts
 from chs_jax.training.setup import Run
+from chs_jax.training.stopping import Interrupted, StopRequest
+from chs_jax.training.workdir import Claim
 from chs_jax.weights.folder import Model, write_atomically, write_model
 from chs_jax.weights.workdir import read_selected
 
 log = logging.getLogger(__name__)
+Result = TypeVar("Result")
 
+_POLL_SECONDS = 0.1
 # By the split that chose the checkpoint and the split that was scored.
 PROTOCOLS = {
     (
@@ -36,18 +40,25 @@ def score(
     items: Sequence[Item],
     title: str,
     precision: str,
+    stop: StopRequest,
     show_first: Callable[[Example, Prediction], None] | None = None,
-) -> dict[str, Any]:
-    """Every host calls this and gets the same result. Each image is counted on exactly one of them."""
-    mine = range(jax.process_index(), len(items), jax.process_count())
-    counted = predictions(Counter(model, precision=precision), [items[index] for index in mine], f"Scoring {title}")
-    by_index = {}
-    for index, (example, prediction) in zip(mine, counted, strict=True):
-        by_index[index] = prediction.head_counts
-        if index == 0 and show_first:
+) -> dict[str, Any] | None:
+    """Every host calls this and gets the same result: None if any gave up because of `stop`.
+
+    Each image is counted on exactly one host.
+    """
+    mine = items[hosts.index() :: hosts.count()]
+    counted = predictions(Counter(model, precision=precision), mine, f"Scoring {title}")
+    own: list[dict[str, float]] = []
+    for example, prediction in _until_stopped(counted, stop):
+        if not own and show_first:
             show_first(example, prediction)
-    by_index = {index: counts for share in hosts.gather(by_index) for index, counts in share.items()}
-    by_head = {head: np.array([by_index[index][head] for index in range(len(items))]) for head in by_index[0]}
+        own.append(prediction.head_counts)
+    shares = hosts.gather(own)
+    if sum(map(len, shares)) < len(items):
+        return None
+    by_index = [shares[index % len(shares)][index // len(shares)] for index in range(len(items))]
+    by_head = {head: np.array([counts[head] for counts in by_index]) for head in by_index[0]}
     labelled = np.array([item.count for item in items], float)
     predicted, datasets = np.mean(list(by_head.values()), axis=0), np.array([item.dataset for item in items])
     return {
@@ -61,23 +72,46 @@ def score(
     }
 
 
-def finish(run: Run, workdir: epath.Path) -> dict[str, Any]:
+def _until_stopped(results: Iterator[Result], stop: StopRequest) -> Iterator[Result]:
+    """Draws each result on another thread, so that a stop waits neither for an image nor for a compilation."""
+    worker = ThreadPoolExecutor(1)
+    try:
+        while not stop.anywhere():
+            pending = worker.submit(next, results, None)
+            while not wait([pending], _POLL_SECONDS).done:
+                if stop.anywhere():
+                    return
+            if (result := pending.result()) is None:
+                return
+            yield result
+    finally:
+        worker.shutdown(wait=False)
+
+
+def finish(run: Run, workdir: epath.Path, claim: Claim, stop: StopRequest) -> dict[str, Any]:
     """Exports the selected checkpoint and scores it on the test split, unless that has been done."""
     path = workdir / "results.json"
     if results := hosts.on_leader(lambda: path.exists() and json.loads(path.read_bytes())):
         return results
-    record, variables = hosts.on_each(lambda: read_selected(workdir))
+    record, variables = read_selected(workdir)
     model = run.model(variables)
-    hosts.on_leader(lambda: write_model(model, workdir / "model"))
+    if hosts.is_leader():
+        claim.confirm()
+        write_model(model, workdir / "model")
     split, items = ("test", run.test_items) if run.test_items else ("validation", run.selection_items)
     log.info("Scoring the checkpoint of step %d on %d %s images", record.step, len(items), split)
+    scores = score(model, items, split, run.config.precision, stop)
+    if scores is None:
+        raise Interrupted(f"Stopped after training, while scoring the {split} split. Run the same command to finish.")
     results = {
-        **score(model, items, split, run.config.precision),
+        **scores,
         "split": split,
         "selected_on": run.config.select_on,
         "protocol": PROTOCOLS[run.config.select_on, split],
         "checkpoint": {"step": record.step, "epoch": record.epoch, "selection_mae": record.score},
         "train_images": len(run.train_items),
     }
-    hosts.on_leader(lambda: write_atomically(path, json.dumps(results, indent=1).encode()))
+    if hosts.is_leader():
+        claim.confirm()
+        write_atomically(path, json.dumps(results, indent=1).encode())
     return results

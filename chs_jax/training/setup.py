@@ -58,33 +58,33 @@ class Run:
 def plan_run(config: ConfigDict) -> Run:
     """Prepares the data if need be. Every host calls this."""
     batch_size, rate_factor = fit_batch(config.batch_size, jax.device_count())
-    rate = config.optimizer.learning_rate * rate_factor
-    if rate_factor != 1:
-        log.info(
-            "The batch grows to %d to fit the devices, and the learning rate with its root to %.3g", batch_size, rate
-        )
     splits = _prepared_splits(config)
     train_items = splits["train"] + (splits["validation"] if config.select_on == "test" else [])
     if not train_items or not splits[config.select_on]:
         raise InputError(f"Training needs labelled images in the train and {config.select_on} splits of data.source.")
-    network = CHSNet(**config.model, dtype=compute_dtype(config.precision))
-    schedule = Schedule(
-        len(train_items), config.epochs, **fields_of(Schedule, config.optimizer) | {"learning_rate": rate}
-    )
-    method = Method(network, schedule, seed=config.seed, **config.loss, **fields_of(Method, config.optimizer))
-    augmentation = Augmentation(stride=network.stride, **fields_of(Augmentation, config.data))
+    method = method_of(config, len(train_items), rate_factor)
+    if rate_factor != 1:
+        log.info(
+            "The batch grows to %d to fit the devices, and the learning rate with its root to %.3g",
+            batch_size,
+            method.schedule.learning_rate,
+        )
+    augmentation = Augmentation(stride=method.network.stride, **fields_of(Augmentation, config.data))
     return Run(config, method, augmentation, batch_size, train_items, splits[config.select_on], splits["test"])
 
 
+def method_of(config: ConfigDict, images: int, rate_factor: float = 1.0) -> Method:
+    network = CHSNet(**config.model, dtype=compute_dtype(config.precision))
+    rate = config.optimizer.learning_rate * rate_factor
+    schedule = Schedule(images, config.epochs, **fields_of(Schedule, config.optimizer) | {"learning_rate": rate})
+    return Method(network, schedule, seed=config.seed, **config.loss, **fields_of(Method, config.optimizer))
+
+
 def _prepared_splits(config: ConfigDict) -> dict[str, list[datasets.Item]]:
-    builders = []
-
-    def prepare() -> None:
-        builders.extend(prepared_builders(config.data))
-
     # The leader goes first. The others then find its work if they share its disk, and do their own if not.
-    hosts.on_leader(prepare)
-    hosts.on_each(lambda: None if hosts.is_leader() else prepare())
+    builders = prepared_builders(config.data) if hosts.is_leader() else []
+    hosts.gather(None)
+    builders = builders or prepared_builders(config.data)
     splits = datasets.splits(builders)
     if len(set(hosts.gather(_digest(list(splits.values()))))) > 1:
         raise InputError("The hosts found different images or labels in data.source. Give them the same copy.")

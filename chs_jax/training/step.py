@@ -3,10 +3,8 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
 from typing import Any
 
-import flax.jax_utils
 import flax.struct
 import jax
 import jax.numpy as jnp
@@ -95,7 +93,7 @@ class Method:
 
 
 def train_step(method: Method, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
-    """Runs on one device's share of the batch, inside a `pmap` over `AXIS`."""
+    """Runs on one device's share of the batch, inside a `shard_map` over `AXIS`."""
     target = jnp.asarray(batch.people) * method.density_scale
     dropout_key = jax.random.fold_in(
         jax.random.key(method.seed, impl="rbg"), state.crops_seen + jax.lax.axis_index(AXIS)
@@ -126,14 +124,3 @@ def train_step(method: Method, state: TrainState, batch: Batch) -> tuple[TrainSt
     variables = {"params": params, **statistics}
     new_state = TrainState(state.step + 1, crops_seen, variables, optimizer_state, method.average(state, variables))
     return new_state, {**totals, "learning_rate": rate}
-
-
-def replicate(state: TrainState, devices: Sequence[jax.Device] | None = None) -> TrainState:
-    # Under any other axis name, the step would compile once for this state and again for its own output.
-    return flax.jax_utils.replicate(state, devices, axis_name=AXIS)
-
-
-@functools.lru_cache(maxsize=4)
-def parallel_step(method: Method) -> Callable[[TrainState, Batch], tuple[TrainState, Metrics]]:
-    """Takes a replicated state, which it consumes, and a batch whose first axis runs over the local devices."""
-    return jax.pmap(functools.partial(train_step, method), AXIS, donate_argnums=0)

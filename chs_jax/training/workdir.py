@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-import threading
+import logging
 import time
 import uuid
 from collections.abc import Iterator
@@ -18,31 +18,46 @@ from chs_jax.config.loading import flatten
 from chs_jax.training import hosts
 from chs_jax.weights.folder import write_atomically
 from chs_jax.weights.workdir import saved_steps
+from tfds_builders.buckets import is_remote
 from tfds_builders.errors import InputError
-from tfds_builders.storage import is_remote
+from tfds_builders.lease import Lease
+
+log = logging.getLogger(__name__)
 
 # These say where and how a run proceeds, not what it computes.
 FREE_ON_RESUME = frozenset(
     ["checkpoint_minutes", "data.cache", "data.source", "encoder_weights", "init_from", "log_every_steps", "precision"]
 )
-LEASE_SECONDS = 10.0
+
+
+class Claim:
+    """The right to write to a workdir. Only a lease on a bucket can be lost."""
+
+    def __init__(self, lease: Lease | None = None) -> None:
+        self._lease = lease
+
+    def check(self) -> None:
+        """Raises if the workdir is known to be lost. It costs nothing."""
+        if self._lease:
+            self._lease.check()
+
+    def confirm(self) -> None:
+        """Raises unless the workdir is still this run's. Call it before each write."""
+        if self._lease:
+            self._lease.confirm()
 
 
 @contextlib.contextmanager
-def claim(workdir: epath.Path) -> Iterator[None]:
+def claim(workdir: epath.Path) -> Iterator[Claim]:
     """Every host calls this. It refuses a workdir that is in use, or that the hosts do not share."""
     with contextlib.ExitStack() as stack:
-
-        def lead() -> str:
-            workdir.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(lease(workdir) if is_remote(workdir) else _lock(workdir))
-            token = uuid.uuid4().hex
+        held, token = Claim(), uuid.uuid4().hex
+        if hosts.is_leader():
+            held = stack.enter_context(_lease(workdir) if is_remote(workdir) else _lock(workdir))
             (workdir / ".token").write_text(token)
-            return token
-
-        token = hosts.on_leader(lead)
-        hosts.on_each(lambda: _expect_token(workdir, token))
-        yield
+        _expect_token(workdir, hosts.gather(token)[0])
+        hosts.gather(None)
+        yield held
 
 
 def _in_use(workdir: epath.Path) -> InputError:
@@ -50,42 +65,26 @@ def _in_use(workdir: epath.Path) -> InputError:
 
 
 @contextlib.contextmanager
-def _lock(workdir: epath.Path) -> Iterator[None]:
+def _lock(workdir: epath.Path) -> Iterator[Claim]:
     """The operating system releases this lock when its holder dies."""
+    workdir.mkdir(parents=True, exist_ok=True)
     try:
         held = filelock.FileLock(workdir / ".lock").acquire(blocking=False)
     except filelock.Timeout as error:
         raise _in_use(workdir) from error
     with held:
-        yield
+        yield Claim()
 
 
 @contextlib.contextmanager
-def lease(workdir: epath.Path) -> Iterator[None]:
-    """Buckets have no locks, so a trainer keeps rewriting a file. One that stays the same belongs to a dead trainer."""
-    path, stop = workdir / ".lease", threading.Event()
-
-    def claim_and_wait(seconds: float) -> None:
-        mine = uuid.uuid4().hex
-        path.write_text(mine)
-        time.sleep(seconds)
-        if not path.exists() or path.read_text() != mine:
-            raise _in_use(workdir)
-
-    def renew() -> None:
-        while not stop.wait(LEASE_SECONDS):
-            with contextlib.suppress(OSError):  # The next renewal may get through.
-                path.write_text(uuid.uuid4().hex)
-
-    claim_and_wait(3 * LEASE_SECONDS if path.exists() else LEASE_SECONDS / 10)
-    renewer = threading.Thread(target=renew, daemon=True)
-    renewer.start()
+def _lease(workdir: epath.Path) -> Iterator[Claim]:
+    lease = Lease(workdir)
+    if not lease.acquire():
+        raise _in_use(workdir)
     try:
-        yield
+        yield Claim(lease)
     finally:
-        stop.set()
-        renewer.join()
-        path.unlink(missing_ok=True)
+        lease.release()
 
 
 def _expect_token(workdir: epath.Path, token: str) -> None:
@@ -104,17 +103,17 @@ def record_run(workdir: epath.Path, config: ConfigDict, resolved: dict[str, Any]
     if saved_steps(workdir):
         try:
             saved = json.loads(path.read_bytes())
-        except (FileNotFoundError, ValueError) as error:
+        except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError) as error:
             raise InputError(f"{path} is missing or damaged. Restore it, or choose another --workdir.") from error
         # A key that is newer than the run had its default value in it.
         before = json.loads(json.dumps(flatten(default_config()))) | traverse_util.flatten_dict(
             saved["config"], sep="."
         )
         now = traverse_util.flatten_dict(current["config"], sep=".")
+        is_extended = now["epochs"] > before["epochs"]
+        free = FREE_ON_RESUME | {"epochs"} if is_extended else FREE_ON_RESUME
         changes = [
-            f"{key} was {before[key]}, is {now[key]}"
-            for key in now
-            if key not in FREE_ON_RESUME and before[key] != now[key]
+            f"{key} was {before[key]}, is {now[key]}" for key in now if key not in free and before[key] != now[key]
         ]
         if not changes and saved["resolved"]["data_digest"] != resolved["data_digest"]:
             changes.append("the images or labels in data.source have changed")
@@ -122,6 +121,13 @@ def record_run(workdir: epath.Path, config: ConfigDict, resolved: dict[str, Any]
             raise InputError(
                 f"{workdir} holds a different run: {'; '.join(changes)}. Undo that to resume it, or choose another "
                 f"--workdir, with --config.init_from={workdir} to start from its weights."
+            )
+        if is_extended:
+            log.info(
+                "Extending the run from %d to %d epochs. The learning rate, the noise ratio and the freezing of the "
+                "statistics go on as in a run of the new length.",
+                before["epochs"],
+                now["epochs"],
             )
         current["config"] |= {key: saved["config"][key] for key in ("encoder_weights", "init_from")}
     else:

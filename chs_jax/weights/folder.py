@@ -12,6 +12,7 @@ from etils import epath
 from flax import traverse_util
 
 from chs_jax.model.network import CHSNet, Variables, architecture, fits
+from tfds_builders.buckets import StorageError, is_remote, storage_errors
 from tfds_builders.errors import InputError
 from tfds_builders.images import ResizeRule
 
@@ -81,9 +82,12 @@ def write_model(model: Model, folder: epath.PathLike, dtype: type[np.floating] =
 
 def read_model(folder: epath.Path) -> Model:
     try:
-        description = json.loads((folder / DESCRIPTION_FILE).read_bytes())
-        tensors = safetensors.numpy.load((folder / WEIGHTS_FILE).read_bytes())
-    except (OSError, ValueError, safetensors.SafetensorError) as error:
+        with storage_errors(folder):
+            text, weights = ((folder / name).read_bytes() for name in (DESCRIPTION_FILE, WEIGHTS_FILE))
+        description, tensors = json.loads(text), safetensors.numpy.load(weights)
+    except StorageError:
+        raise
+    except (FileNotFoundError, ValueError, safetensors.SafetensorError) as error:
         raise InputError(f"{folder}: the model folder is incomplete or damaged ({error}). Copy it again.") from error
     widened = {name: tensor.astype(np.float32, copy=False) for name, tensor in tensors.items()}
     return Model.from_description(description, traverse_util.unflatten_dict(widened, sep="/"), folder)
@@ -91,6 +95,9 @@ def read_model(folder: epath.Path) -> Model:
 
 def write_atomically(path: epath.Path, content: bytes) -> None:
     """Leaves either the old file or the new one, wherever the process is killed."""
+    if is_remote(path):  # An upload appears whole or not at all.
+        path.write_bytes(content)
+        return
     partial = path.with_name(f".{path.name}.partial")
     partial.write_bytes(content)
     partial.replace(path)

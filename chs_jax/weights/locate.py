@@ -4,6 +4,7 @@ from etils import epath
 
 from chs_jax.weights.folder import DESCRIPTION_FILE, Model, read_model
 from chs_jax.weights.workdir import CHECKPOINTS, read_selected
+from tfds_builders.buckets import is_remote, names_in, storage_errors, storage_path
 from tfds_builders.errors import InputError
 
 BUNDLED = epath.Path(__file__).parent / "bundled"
@@ -13,14 +14,15 @@ def open_model(path: epath.PathLike | None) -> Model:
     """Reads a model folder, or the selected checkpoint of a workdir. None and "bundled" mean the model that ships."""
     if path is None or path == "bundled":
         return read_model(BUNDLED)
-    folder = epath.Path(path).expanduser()
-    if folder.is_dir():
-        if (folder / DESCRIPTION_FILE).exists():
+    folder = storage_path(path) if is_remote(path) else epath.Path(path).expanduser()
+    with storage_errors(folder):
+        names = names_in(folder)
+        if DESCRIPTION_FILE in names:
             return read_model(folder)
-        if (folder / CHECKPOINTS).exists():
+        if CHECKPOINTS in names:
             record, variables = read_selected(folder)
             return Model.from_description(record.model, variables, folder)
-        if (folder / "model" / DESCRIPTION_FILE).exists():  # A finished run whose checkpoints were cleared away.
+        if DESCRIPTION_FILE in names_in(folder / "model"):  # A finished run whose checkpoints were cleared away.
             return read_model(folder / "model")
     if folder.suffix.lower() in (".pth", ".pt", ".tar"):
         raise InputError(f"{folder} is named like a PyTorch checkpoint. Make a model folder of it with `chs convert`.")

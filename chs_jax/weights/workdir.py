@@ -3,9 +3,11 @@
 `checkpoints/<step>/` holds three items: `weights` (what counts), `training` (the rest of the state) and `record`.
 """
 
+import contextlib
 import dataclasses
 import json
 import logging
+import tempfile
 import zlib
 from typing import Any
 
@@ -14,16 +16,18 @@ import numpy as np
 from etils import epath
 
 from chs_jax.model.network import Variables
+from tfds_builders.buckets import StorageError, is_remote, names_in, storage_path
 from tfds_builders.errors import InputError
 
 log = logging.getLogger(__name__)
 
 CHECKPOINTS = "checkpoints"
+COMMIT_FILE, METADATA_FILE = "commit_success.txt", "_CHECKPOINT_METADATA"
 FORMAT_VERSION = 1
 
 
 class DamagedCheckpointError(InputError):
-    pass
+    """Its files could be read, and are not what was saved."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,19 +51,39 @@ def checksum(tree: Any) -> int:
 
 
 def saved_steps(workdir: epath.Path) -> list[int]:
+    """Of the saves that finished. On a disk only those get a bare number, but on a bucket Orbax writes in place."""
     folder = workdir / CHECKPOINTS
-    return sorted(int(path.name) for path in folder.iterdir() if path.name.isdigit()) if folder.is_dir() else []
+    steps = sorted(int(name) for name in names_in(folder) if name.isdecimal())
+    return [step for step in steps if not is_remote(folder) or _is_committed(folder / str(step))]
+
+
+def _is_committed(checkpoint: epath.Path) -> bool:
+    """One that was copied from a disk may have no commit file, but has the time of its commit."""
+    if COMMIT_FILE in names_in(checkpoint):
+        return True
+    try:
+        return bool(json.loads((checkpoint / METADATA_FILE).read_bytes()).get("commit_timestamp_nsecs"))
+    except FileNotFoundError:
+        return False
+
+
+def record_path(workdir: epath.Path, step: int) -> epath.Path:
+    return workdir / CHECKPOINTS / str(step) / "record" / "metadata"
 
 
 def read_records(workdir: epath.Path) -> list[Record]:
-    """Oldest first. A checkpoint whose record cannot be read is left out."""
+    """Oldest first. A checkpoint whose record is missing or garbled is left out. A failed read is an error."""
     records = []
     for step in saved_steps(workdir):
         try:
-            fields = json.loads((workdir / CHECKPOINTS / str(step) / "record" / "metadata").read_bytes())
+            content = record_path(workdir, step).read_bytes()
+        except FileNotFoundError:
+            continue
+        try:
+            fields = json.loads(content)
             if (version := fields["format_version"]) == FORMAT_VERSION:
                 records.append(Record(**fields))
-        except (FileNotFoundError, KeyError, TypeError, ValueError):
+        except (KeyError, TypeError, ValueError):
             continue
         if version != FORMAT_VERSION:
             raise InputError(f"{workdir} has checkpoint format version {version}. Upgrade chs-jax.")
@@ -81,18 +105,52 @@ def alone() -> Any:
 
 
 def read_item(workdir: epath.Path, record: Record, item: str) -> Any:
-    """Restores nested dictionaries of NumPy arrays, which suit any number of devices."""
+    """Restores nested dictionaries of NumPy arrays, which suit any number of devices.
+
+    Orbax reports a failed read as it does damage. So after an error the files are copied out, and damage is proven only
+    if every one of them could be read and the copy fails too.
+    """
+    path = storage_path(workdir) / CHECKPOINTS / str(record.step) / item
+    with contextlib.suppress(Exception):
+        return _restore(path, record.checksums[item])
+    with tempfile.TemporaryDirectory() as copy:
+        try:
+            _copy_folder(path, epath.Path(copy))
+        except FileNotFoundError:  # A trainer is deleting it, which the copy will show.
+            pass
+        except Exception as error:
+            raise StorageError.at(path, error) from error
+        try:
+            return _restore(epath.Path(copy), record.checksums[item])
+        except Exception as error:
+            if _is_this_machine_s_fault(error):
+                raise StorageError.at(path, error) from error
+            raise DamagedCheckpointError(f"{path} is damaged: {str(error)[:200].rstrip('.')}.") from error
+
+
+def _restore(path: epath.Path, expected_checksum: int) -> Any:
     import orbax.checkpoint as ocp  # Slow to import, and model folders do without it.
 
-    path = workdir / CHECKPOINTS / str(record.step) / item
-    handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone())
-    try:
-        tree = handler.restore(path.resolve())
-    except Exception as error:  # Orbax and TensorStore report damage through many kinds of error.
-        raise DamagedCheckpointError(f"{path} cannot be read: {str(error)[:200]}") from error
-    if checksum(tree) != record.checksums[item]:
-        raise DamagedCheckpointError(f"{path} is damaged: its checksum has changed.")
+    tree = ocp.StandardCheckpointHandler(multiprocessing_options=alone()).restore(path)
+    if checksum(tree) != expected_checksum:
+        raise ValueError("its checksum has changed")
     return tree
+
+
+def _copy_folder(source: epath.Path, target: epath.Path) -> None:
+    for name in names_in(source):
+        if (source / name).stat().is_directory:
+            (target / name).mkdir()
+            _copy_folder(source / name, target / name)
+        else:
+            (target / name).write_bytes((source / name).read_bytes())
+
+
+def _is_this_machine_s_fault(error: Exception) -> bool:
+    """Such as running out of memory or of file handles. TensorStore says so only in its message."""
+    if isinstance(error, OSError | MemoryError):
+        return not isinstance(error, FileNotFoundError)
+    return any(status in f"{error} {error.__cause__}" for status in ("RESOURCE_EXHAUSTED", "UNAVAILABLE"))
 
 
 def read_selected(workdir: epath.Path) -> tuple[Record, Variables]:

@@ -1,6 +1,5 @@
 """Against the outputs of the authors' PyTorch model, at the tolerances in tests/reference/README.md."""
 
-import flax.jax_utils
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +10,7 @@ from flax import traverse_util
 from chs_jax import cross_head_loss
 from chs_jax.data.pipeline import Batch
 from chs_jax.model.network import IMAGENET_MEAN, IMAGENET_STD
-from chs_jax.training import step
+from chs_jax.training import parallel, step
 from chs_jax.training.schedule import Schedule
 from chs_jax.weights.authors import authors_network, authors_table, authors_variables
 from tests.helpers import EXPECTED, ORACLE_HEADS, relative_error
@@ -87,15 +86,16 @@ def test_three_steps_of_the_real_train_step(variables):
     # The second of two very long epochs, at a constant rate, is the oracle's progress of 0.5.
     method = step.Method(TRAINING_NETWORK, Schedule(images=100, epochs=2, final_rate_ratio=1))
     state = method.initial_state(variables).replace(crops_seen=jnp.int32(100))
-    state = step.replicate(state, jax.local_devices()[:1])
+    mesh = parallel.mesh_of(jax.local_devices()[:1])
+    state = parallel.replicate(state, mesh)
     pixels = 255 * (seeded.images(2, 96, 96) * np.float32(IMAGENET_STD) + np.float32(IMAGENET_MEAN))
-    batch = Batch(pixels[None], seeded.density(2, 96, 96).reshape(1, 2, 24, 4, 24, 4).sum((3, 5)) / 100)
+    batch = Batch(pixels, seeded.density(2, 96, 96).reshape(2, 24, 4, 24, 4).sum((2, 4)) / 100)
 
     for number, tolerance in enumerate([1e-4, 2e-3, 2e-2]):
-        state, metrics = step.parallel_step(method)(state, batch)
-        assert relative_error(metrics["loss"], EXPECTED["train/losses"][number]) < tolerance
+        state, metrics = parallel.parallel_step(method, mesh)(state, batch)
+        assert relative_error(metrics.on_host()["loss"], EXPECTED["train/losses"][number]) < tolerance
         if number == 0:
-            assert_first_step(flax.jax_utils.unreplicate(jax.device_get(state)), variables)
+            assert_first_step(state.on_host(), variables)
 
 
 def assert_first_step(state, before):

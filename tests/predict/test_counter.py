@@ -1,4 +1,6 @@
 import dataclasses
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -9,9 +11,9 @@ from PIL import Image
 
 from chs_jax import Counter, InputError
 from chs_jax.model.network import normalise
-from chs_jax.predict import counter as counter_module
 from chs_jax.predict import tiles
-from tests.helpers import crowd, relative_error
+from chs_jax.predict.forward import TileRunner
+from tests.helpers import compilations, crowd, relative_error
 from tfds_builders.generated_crowds.scenes import draw_scene
 from tfds_builders.images import ResizeRule
 
@@ -52,12 +54,12 @@ def test_a_bucket_gives_the_unpadded_result(counter, size_wh):
         assert relative_error(cells, exact[head][0] / model.density_scale) < 1e-5
 
 
-def test_many_sizes_share_one_compilation(counter):
-    counter.predict(crowd(size_wh=(400, 200))[0])
-    compiled = counter_module._forward._cache_size()
-    for width, height in [(300, 140), (511, 201), (177, 420)]:
-        counter.predict(crowd(size_wh=(width, height))[0])
-    assert counter_module._forward._cache_size() == compiled
+def test_many_sizes_and_all_devices_share_one_compilation(counter):
+    fresh = Counter(dataclasses.replace(counter.model, network=counter.model.network.clone(dropout=0.123)))
+    sizes = [(400, 200), (300, 140), (511, 201), (177, 420)] * 3
+    with compilations() as compiled:
+        assert len(list(fresh.predict_many(crowd(size_wh=size_wh)[0] for size_wh in sizes))) == len(sizes)
+    assert sum("uint8" in message for message in compiled) == 1
 
 
 def test_people_in_the_last_rows_and_columns_count(counter):
@@ -89,14 +91,30 @@ def test_tiles_leave_no_seams(unresized, monkeypatch):
     assert steps.max() < 5 * steps.mean()
 
 
-def test_many_pictures_stream_in_order_over_all_devices(counter):
+def test_many_pictures_stream_in_order(counter):
     fresh, read = Counter(counter.model, precision="float32"), []
     pictures = [crowd(heads)[0] for heads in range(5, 125, 5)]
     stream = fresh.predict_many(read.append(picture) or picture for picture in pictures)
     first = next(stream)
     assert len(read) < len(pictures)
     assert [first.count, *(rest.count for rest in stream)] == [counter.predict(picture).count for picture in pictures]
-    assert fresh._variables_on.cache_info().currsize >= min(2, jax.local_device_count())
+
+
+def test_tiles_that_wait_together_run_together_one_on_each_device(counter):
+    runner, batches = TileRunner(counter.model.network, counter.model.variables), []
+    pictures = [np.asarray(crowd(heads)[0]) for heads in range(10, 90, 10)]
+    alone, forward = [runner(picture) for picture in pictures], runner._forward
+
+    def slow(variables, pixels, valid_hw):
+        batches.append(len(np.unique(pixels, axis=0)))
+        time.sleep(0.2)  # The other threads queue up meanwhile.
+        return forward(variables, pixels, valid_hw)
+
+    runner._forward = slow
+    with ThreadPoolExecutor(len(pictures)) as threads:
+        together = list(threads.map(runner, pictures))
+    assert jax.tree.all(jax.tree.map(np.array_equal, together, alone))
+    assert (sum(batches), max(batches)) == (len(pictures), jax.local_device_count())
 
 
 def test_int8_is_refused_where_it_is_not_faster(counter, monkeypatch):

@@ -1,12 +1,8 @@
 """Real processes on loopback."""
 
 import json
-import os
 import random
 import signal
-import socket
-import subprocess
-import sys
 import time
 
 import jax
@@ -17,41 +13,12 @@ from jax.flatten_util import ravel_pytree
 
 import chs_jax
 from benchmarks import survival
-from chs_jax.training import hosts
+from chs_jax.training import launchers
 from chs_jax.weights.workdir import read_item, read_records, saved_steps
-from tests.helpers import ROOT, crowd, relative_error, tiny_flags
+from tests.helpers import crowd, finish, relative_error, tiny_flags
 
 # The devices draw different dropout masks for a crop when they hold different shares of the batch.
 SETTINGS = {"model__dropout": 0, "epochs": 4}
-
-
-@pytest.fixture
-def launch():
-    started = []
-
-    def start(flags_by_host, devices):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
-        count = len(flags_by_host)
-        for host, flags in enumerate(flags_by_host):
-            joining = [f"--coordinator={address}", f"--hosts={count}", f"--host={host}"] if count > 1 else []
-            environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
-            command = [sys.executable, ROOT / "main.py", *flags, *joining]
-            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-            started.append(subprocess.Popen(command, env=environment, **pipes))
-        return started[-count:]
-
-    yield start
-    for process in started:
-        process.kill()
-        process.communicate()
-
-
-def finish(processes, status=0):
-    outputs = [process.communicate(timeout=240) for process in processes]
-    assert [process.returncode for process in processes] == [status] * len(processes), outputs
-    return outputs
 
 
 def wait_for_checkpoint(workdir, processes, after=0):
@@ -67,7 +34,10 @@ def last_weights(workdir):
 def test_two_hosts_with_two_devices_end_where_one_with_four_does(launch, tmp_path, chs):
     # The hosts prepare their data on separate disks.
     flags = [tiny_flags(tmp_path / "two", data__cache=tmp_path / str(host), **SETTINGS) for host in (0, 1)]
-    (leader_output, _), (other_output, _) = finish(launch(flags, devices=2))
+    (leader_output, _), (other_output, _) = finish(
+        launch(flags, devices=2, JAX_COMPILATION_CACHE_DIR=str(tmp_path / "compiled"))
+    )
+    assert not list(tmp_path.glob("compiled/*"))  # A cache that only one node has can hang a job on GPUs.
     ((single_output, _),) = finish(launch([tiny_flags(tmp_path / "one", **SETTINGS)], devices=4))
 
     # Adam turns the rounding noise in a gradient that is truly zero, as a bias's before BatchNorm is, into steps.
@@ -115,6 +85,13 @@ def test_a_workdir_that_is_not_shared_is_refused_at_the_start(launch, tmp_path):
     assert all("do not share" in errors and "Traceback" not in errors for _, errors in outputs)
 
 
+def test_one_host_s_error_ends_all_with_its_message(launch, tmp_path):
+    flags = [tiny_flags(tmp_path), tiny_flags(tmp_path, data__datasets="shanghaitech/part_a", data__source="nowhere")]
+    for _, errors in finish(launch(flags, devices=1), status=1):
+        assert "error on host 1: Found no shanghaitech data in nowhere" in errors
+        assert "Traceback" not in errors
+
+
 def test_a_run_that_is_killed_again_and_again_ends_bit_for_bit_the_same(chs, tmp_path):
     flags, rng = tiny_flags("unused", epochs=150, eval_every_epochs=30), random.Random(0)
     for during_save in (True, False, True):
@@ -131,8 +108,11 @@ SLURM = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "localhost", "SLURM_PROCID"
     ("environment", "launcher"),
     [
         ({}, None),
-        (SLURM | {"SLURM_NTASKS": "1"}, None),
-        (SLURM | {"SLURM_NTASKS": "8"}, "slurm"),
+        (SLURM | {"SLURM_NTASKS": "8"}, None),  # A batch script that does not call srun.
+        (SLURM | {"SLURM_NTASKS": "1", "SLURM_STEP_NUM_TASKS": "1"}, None),
+        (SLURM | {"SLURM_NTASKS": "8", "SLURM_STEP_NUM_TASKS": "8"}, "slurm"),
+        ({"OMPI_COMM_WORLD_SIZE": "1"}, None),
+        ({"OMPI_COMM_WORLD_SIZE": "2"}, "mpi4py"),
         ({"OMPI_MCA_orte_hnp_uri": "1.0;tcp://127.0.0.1:1", "OMPI_COMM_WORLD_SIZE": "2"}, "ompi"),
     ],
 )
@@ -141,7 +121,7 @@ def test_only_a_launcher_of_several_processes_is_joined(monkeypatch, environment
     monkeypatch.setattr(jax.distributed, "initialize", lambda **settings: joined.append(settings))
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
-    hosts.join()
+    launchers.connect()
     assert [settings["cluster_detection_method"] for settings in joined] == ([launcher] if launcher else [])
 
 

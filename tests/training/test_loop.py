@@ -1,78 +1,29 @@
 import errno
+import itertools
 import json
-import logging
 import os
 import shutil
 import signal
-import struct
+import threading
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 from etils import epath
-from tensorboardX.proto.event_pb2 import Event
 
-from chs_jax.cli import main
 from chs_jax.data import datasets
-from chs_jax.training import loop, workdir
-from chs_jax.training.monitor import Monitor
+from chs_jax.training import events, loop, scoring, workdir
 from chs_jax.weights.folder import write_model
 from chs_jax.weights.locate import open_model
 from chs_jax.weights.workdir import read_item, read_records, read_selected
-from tests.helpers import crowd, tiny_flags, write
+from tests.helpers import assert_same_end, compilations, crowd, logged, results, tiny_flags, write
 
 SAVE_ALWAYS = {"checkpoint_minutes": 1e-9}
 
 
 def records(folder):
     return read_records(epath.Path(folder))
-
-
-def results(folder):
-    return json.loads((folder / "results.json").read_text())
-
-
-def logged(folder):
-    """Each TensorBoard tag's values."""
-    tags = {}
-    for path in folder.glob("tensorboard/*"):
-        data, start = path.read_bytes(), 0
-        while start < len(data):
-            (length,) = struct.unpack_from("<Q", data, start)
-            for value in Event.FromString(data[start + 12 : start + 12 + length]).summary.value:
-                tags.setdefault(value.tag, []).append(value.simple_value)
-            start += length + 16
-    return tags
-
-
-@pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("unbroken")
-    assert main(tiny_flags(folder)) == 0
-    return folder
-
-
-@pytest.fixture
-def at_step(monkeypatch):
-    """Arranges for something to happen, once, when a step has been taken."""
-
-    def arrange(wanted, action):
-        step_done, pending = Monitor.step_done, [action]
-
-        def watched(self, step, *rest):
-            if step == wanted and pending:
-                pending.pop()()
-            step_done(self, step, *rest)
-
-        monkeypatch.setattr(Monitor, "step_done", watched)
-
-    return arrange
-
-
-def assert_same_end(folder, unbroken):
-    assert records(folder)[-1].checksums == records(unbroken)[-1].checksums
-    assert results(folder) == results(unbroken)
 
 
 def test_the_demo_halves_the_error_of_guessing_the_mean(demo_run):
@@ -101,11 +52,10 @@ def test_the_authors_protocol(chs, tmp_path):
 
 
 @pytest.mark.parametrize("head", ["conv", "transformer"])
-def test_one_head_alone_compiles_its_step_once(chs, tmp_path, caplog, head):
-    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+def test_one_head_alone_compiles_its_step_once(chs, tmp_path, head):
+    with compilations() as compiled:
         (printed,) = chs(*tiny_flags(tmp_path, model__heads=head)).lines
     assert list(printed["heads"]) == [head]
-    compiled = [record.getMessage() for record in caplog.records if record.getMessage().startswith("Compiling")]
     assert sum("uint8" in message and ",32,32,3]" in message for message in compiled) == 1
 
 
@@ -122,6 +72,76 @@ def test_a_signal_saves_and_the_resumed_run_ends_bit_for_bit_the_same(chs, tmp_p
     assert (stopped.status, stopped.out) == (130, "")
     assert 5 <= records(tmp_path)[-1].step <= 7
     assert "Resuming" in chs(*tiny_flags(tmp_path)).err
+    assert_same_end(tmp_path, unbroken)
+
+
+@pytest.mark.parametrize("scorings_before", [1, 3, 4], ids=["validation", "last validation", "test split"])
+def test_a_signal_does_not_wait_for_scoring(chs, tmp_path, unbroken, monkeypatch, scorings_before):
+    predictions, calls, released = scoring.predictions, itertools.count(), threading.Event()
+
+    def stuck(*arguments):
+        if next(calls) == scorings_before:
+            os.kill(os.getpid(), signal.SIGTERM)
+            released.wait()
+            return
+        yield from predictions(*arguments)
+
+    monkeypatch.setattr(scoring, "predictions", stuck)
+    stopped = chs(*tiny_flags(tmp_path))
+    released.set()
+    assert (stopped.status, (tmp_path / "results.json").exists()) == (130, False)
+    assert records(tmp_path)[-1].step == {1: 9, 3: 18, 4: 18}[scorings_before]
+    chs(*tiny_flags(tmp_path))
+    assert_same_end(tmp_path, unbroken)
+    assert logged(tmp_path)["validation/mae"] == logged(unbroken)["validation/mae"]
+
+
+@pytest.mark.parametrize("step", [17, 18])
+def test_a_signal_in_the_last_steps_is_not_lost(chs, tmp_path, unbroken, at_step, step):
+    at_step(step, lambda: os.kill(os.getpid(), signal.SIGTERM))
+    stopped = chs(*tiny_flags(tmp_path))
+    assert (stopped.status, stopped.out) == (130, "")
+    assert "saved at step 18" in stopped.err
+    chs(*tiny_flags(tmp_path))
+    assert_same_end(tmp_path, unbroken)
+
+
+def test_more_epochs_extend_a_finished_run_on_the_longer_run_s_schedule(chs, tmp_path, unbroken):
+    shutil.copytree(unbroken, tmp_path / "extended")
+    assert "epochs was 8, is 7" in chs(*tiny_flags(tmp_path / "extended", epochs=7)).err
+    for run in ("long", "extended"):
+        outcome = chs(*tiny_flags(tmp_path / run, epochs=12, log_every_steps=1))
+    assert "Extending the run from 8 to 12 epochs" in outcome.err
+    assert records(tmp_path / "extended")[-1].epoch == 12
+    assert outcome.lines == [results(tmp_path / "extended")]
+    assert results(tmp_path / "extended")["checkpoint"]["step"] == read_selected(tmp_path / "extended")[0].step
+    extended, long = (logged(tmp_path / run)["train/learning_rate"] for run in ("extended", "long"))
+    assert extended[-9:] == long[18:]
+
+
+def test_a_log_that_cannot_be_written_does_not_stop_the_run(chs, tmp_path, unbroken, monkeypatch):
+    monkeypatch.setattr(events, "FLUSH_SECONDS", 0.01)
+    write(tmp_path / "tensorboard", "a file where the folder belongs")
+    assert chs(*tiny_flags(tmp_path, log_every_steps=1)).err.count("Could not log") == 1
+    assert_same_end(tmp_path, unbroken)
+
+
+def test_a_passing_read_error_is_no_damage(chs, tmp_path, unbroken, at_step, monkeypatch):
+    at_step(10, lambda: os.kill(os.getpid(), signal.SIGTERM))
+    chs(*tiny_flags(tmp_path, **SAVE_ALWAYS))
+    latest, restore = records(tmp_path)[-1].step, ocp.StandardCheckpointHandler.restore
+    errors = iter([ValueError("UNKNOWN: Input/output error")])
+
+    def failing(*arguments):
+        if error := next(errors, None):
+            raise error
+        return restore(*arguments)
+
+    monkeypatch.setattr(ocp.StandardCheckpointHandler, "restore", failing)
+    assert f"at step {latest}" in chs(*tiny_flags(tmp_path)).err
+    errors = itertools.repeat(OSError(errno.EMFILE, "Too many open files"))
+    assert "Too many open files" in chs(*tiny_flags(tmp_path)).err
+    assert not (tmp_path / "damaged").exists()
     assert_same_end(tmp_path, unbroken)
 
 
@@ -166,13 +186,13 @@ def test_a_full_disk_stops_the_run_and_spares_its_checkpoints(chs, tmp_path, unb
 
 
 def test_a_loss_that_is_not_finite_replaces_no_checkpoint(chs, tmp_path, monkeypatch):
-    batches = loop.Trainer._batches
+    batches = loop.training_batches
 
-    def poisoned(self):
-        for step, batch in enumerate(batches(self), start=1):
+    def poisoned(*arguments, **keywords):
+        for step, batch in enumerate(batches(*arguments, **keywords), start=1):
             yield batch._replace(people=batch.people * np.float32("nan")) if step == 8 else batch
 
-    monkeypatch.setattr(loop.Trainer, "_batches", poisoned)
+    monkeypatch.setattr(loop, "training_batches", poisoned)
     assert "The loss is nan at step 8" in chs(*tiny_flags(tmp_path, **SAVE_ALWAYS)).err
     assert 5 <= records(tmp_path)[-1].step < 8
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(open_model(tmp_path).variables))
@@ -196,14 +216,6 @@ def test_resuming_with_another_meaning_is_refused_by_key(chs, unbroken):
 def test_a_second_trainer_is_refused(chs, tmp_path):
     with workdir.claim(epath.Path(tmp_path)):
         assert "Another trainer is running" in chs(*tiny_flags(tmp_path)).err
-
-
-def test_a_lease_refuses_a_live_trainer_and_outlasts_a_dead_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(workdir, "LEASE_SECONDS", 0.3)
-    write(tmp_path / ".lease", "left by a dead trainer")
-    with workdir.lease(epath.Path(tmp_path)), pytest.raises(ValueError, match="Another trainer"):
-        workdir.lease(epath.Path(tmp_path)).__enter__()
-    assert not (tmp_path / ".lease").exists()
 
 
 def test_fine_tuning_on_a_handful_of_images_some_smaller_than_the_crop(chs, tmp_path, demo_run):

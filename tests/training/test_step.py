@@ -8,30 +8,41 @@ from jax.flatten_util import ravel_pytree
 from chs_jax import CHSNet, InputError
 from chs_jax.data.pipeline import Batch
 from chs_jax.model.network import initial_variables
+from chs_jax.training.parallel import Packed, mesh_of, parallel_step, replicate
 from chs_jax.training.schedule import Schedule, fit_batch
-from chs_jax.training.step import Method, parallel_step, replicate
+from chs_jax.training.step import Method
 from tests.helpers import TINY_NETWORK, relative_error
 
 RNG = np.random.default_rng(0)
 PIXELS, PEOPLE = RNG.integers(255, size=(4, 32, 32, 3), dtype=np.uint8), RNG.random((4, 8, 8), np.float32) / 100
 
 
-def inputs(method, devices):
+def step_and_inputs(method, devices):
     variables = jax.jit(initial_variables, static_argnums=0)(method.network, jax.random.key(0))
     state = method.initial_state(variables).replace(crops_seen=jnp.int32(20))
-    batch = Batch(PIXELS.reshape(devices, -1, 32, 32, 3), PEOPLE.reshape(devices, -1, 8, 8))
-    return replicate(state, jax.local_devices()[:devices]), batch
+    mesh = mesh_of(jax.local_devices()[:devices])
+    return parallel_step(method, mesh), replicate(state, mesh), Batch(PIXELS, PEOPLE)
+
+
+def one_step(method, devices):
+    step, state, batch = step_and_inputs(method, devices)
+    return [packed.on_host() for packed in step(state, batch)]
+
+
+def test_packing_keeps_a_tree_and_joins_its_float_vectors():
+    tree = {"step": jnp.int32(2**30 + 1), "rate": jnp.float32(0.5), "bias": jnp.arange(3.0), "kernel": jnp.eye(2)}
+    packed = Packed.of(tree)
+    assert len(jax.tree.leaves(packed)) == 3
+    for unpacked in (packed.on_host(), packed.copy_on_device()):
+        assert jax.tree.all(jax.tree.map(lambda a, b: a.dtype == b.dtype and np.array_equal(a, b), unpacked, tree))
 
 
 @pytest.mark.skipif(jax.local_device_count() < 2, reason="needs two devices")
 def test_two_devices_give_the_same_update_as_one():
     method = Method(CHSNet(**TINY_NETWORK, dropout=0.0), Schedule(4, 10))
-    (one, one_metrics), (two, two_metrics) = (
-        jax.tree.map(lambda leaf: np.asarray(leaf)[-1], parallel_step(method)(*inputs(method, devices)))
-        for devices in (1, 2)
-    )
+    (one, one_metrics), (two, two_metrics) = one_step(method, 1), one_step(method, 2)
     assert one.crops_seen == two.crops_seen == 24
-    assert two_metrics == pytest.approx(one_metrics, rel=1e-5)
+    assert ravel_pytree(two_metrics)[0].tolist() == pytest.approx(ravel_pytree(one_metrics)[0].tolist(), rel=1e-5)
     # Adam's first step hides the gradient's scale, which its first moment keeps.
     for part in (lambda state: optax.tree.get(state.optimizer_state, "mu"), lambda state: state.variables):
         assert relative_error(ravel_pytree(part(two))[0], ravel_pytree(part(one))[0]) < 1e-4
@@ -40,8 +51,8 @@ def test_two_devices_give_the_same_update_as_one():
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 def test_the_step_lowers_for_accelerators_in_bfloat16(platform):
     method = Method(CHSNet(**TINY_NETWORK, dtype=jnp.bfloat16), Schedule(4, 10))
-    arguments = inputs(method, min(2, jax.local_device_count()))
-    program = jax.export.export(jax.jit(parallel_step(method)), platforms=[platform])(*arguments).mlir_module()
+    step, *arguments = step_and_inputs(method, min(2, jax.local_device_count()))
+    program = jax.export.export(step, platforms=[platform])(*arguments).mlir_module()
     assert "all_reduce" in program
     assert "top_k" in program or "topk" in program
     assert all("bf16" in line for line in program.splitlines() if "stablehlo.convolution" in line)
@@ -94,7 +105,7 @@ def test_muon_evens_out_a_kernel_s_directions():
 def test_statistics_freeze_part_way_through_a_run():
     method = Method(CHSNet(**TINY_NETWORK), Schedule(4, 10), freeze_statistics_at=0.5)
     assert method.at(19) is method
-    before = jax.device_get(inputs(method, 1)[0].variables)
-    after = parallel_step(method.at(20))(*inputs(method, 1))[0].variables
+    before = step_and_inputs(method, 1)[1].on_host().variables
+    after = one_step(method.at(20), 1)[0].variables
     assert jax.tree.all(jax.tree.map(np.array_equal, before["batch_stats"], after["batch_stats"]))
     assert not jax.tree.all(jax.tree.map(np.array_equal, before["params"], after["params"]))

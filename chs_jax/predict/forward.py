@@ -1,0 +1,100 @@
+"""Runs tiles through the network on this host's devices, one tile on each."""
+
+import dataclasses
+import functools
+import threading
+from concurrent.futures import Future
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Float, Int, UInt8
+
+from chs_jax.model.network import CHSNet, Variables, normalise, transposed
+from chs_jax.predict import tiles
+
+_AXIS = "tiles"
+Maps = dict[str, Float[np.ndarray, "rows columns"]]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Request:
+    padded: UInt8[np.ndarray, "height width 3"]
+    valid_hw: tuple[int, ...]
+    sideways: bool
+    maps: Future[Maps] = dataclasses.field(default_factory=Future)
+
+    def can_join(self, other: "_Request") -> bool:
+        return (self.padded.shape, self.sideways) == (other.padded.shape, other.sideways)
+
+
+class TileRunner:
+    """Batches the tiles that several threads hand it. One program spans the devices, so a size compiles only once."""
+
+    def __init__(self, network: CHSNet, variables: Variables) -> None:
+        self._mesh = Mesh(np.array(jax.local_devices()), (_AXIS,))
+        self._forward = forward_pass(network, self._mesh)
+        self._variables = functools.cache(functools.partial(_replicated, variables, self._mesh))
+        # An accelerator gets a second batch in flight, whose transfer hides behind the first one's arithmetic.
+        batches = 1 if jax.default_backend() == "cpu" else 2
+        self.tiles_in_flight = batches * self._mesh.size
+        self._turns = threading.Semaphore(batches)
+        self._waiting: list[_Request] = []
+        self._waiting_lock = threading.Lock()
+
+    def __call__(self, tile: UInt8[np.ndarray, "height width 3"]) -> Maps:
+        """Each head's map of the tile, with zeros beyond it."""
+        # An upright tile lies on its side, as the kernels then do, and shares a wide tile's compilation.
+        sideways = tile.shape[0] > tile.shape[1]
+        tile = tile.swapaxes(0, 1) if sideways else tile
+        valid_hw = tile.shape[:2]
+        padded = np.pad(tile, [*((0, spare) for spare in np.subtract(tiles.bucket(valid_hw), valid_hw)), (0, 0)])
+        request = _Request(padded, valid_hw, sideways)
+        with self._waiting_lock:
+            self._waiting.append(request)
+        with self._turns:
+            if batch := self._take_batch(request):
+                self._run(batch)
+        return {head: cells.T if sideways else cells for head, cells in request.maps.result().items()}
+
+    def _take_batch(self, own: _Request) -> list[_Request]:
+        """`own` and the requests that can run beside it, or none if another thread has taken `own` along."""
+        with self._waiting_lock:
+            if own not in self._waiting:
+                return []
+            batch = [own, *(other for other in self._waiting if other is not own and other.can_join(own))]
+            batch = batch[: self._mesh.size]
+            self._waiting = [request for request in self._waiting if request not in batch]
+            return batch
+
+    def _run(self, batch: list[_Request]) -> None:
+        filled = batch + batch[:1] * (self._mesh.size - len(batch))
+        try:
+            pixels = np.stack([request.padded for request in filled])
+            valid_hw = np.array([request.valid_hw for request in filled], np.int32)
+            placed = jax.device_put((pixels, valid_hw), NamedSharding(self._mesh, PartitionSpec(_AXIS)))
+            maps = jax.device_get(self._forward(self._variables(batch[0].sideways), *placed))
+        except BaseException as error:  # Other threads are waiting for these results.
+            for request in batch:
+                request.maps.set_exception(error)
+            raise
+        for index, request in enumerate(batch):
+            request.maps.set_result({head: cells[index] for head, cells in maps.items()})
+
+
+def _replicated(variables: Variables, mesh: Mesh, sideways: bool) -> Variables:
+    return jax.device_put(transposed(variables) if sideways else variables, NamedSharding(mesh, PartitionSpec()))
+
+
+@functools.cache
+def forward_pass(network: CHSNet, mesh: Mesh) -> Any:
+    """The jitted pass, from the variables, a padded tile for each device and their real sizes, to each head's maps."""
+
+    def count_tile(variables: Variables, pixels: UInt8[Array, "1 height width 3"], valid_hw: Int[Array, "1 2"]) -> Any:
+        return network.apply(variables, normalise(pixels), valid_hw=valid_hw[0])
+
+    split = PartitionSpec(*mesh.axis_names)
+    specs = (PartitionSpec(), split, split)
+    on_each_device = jax.shard_map(count_tile, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
+    return jax.jit(on_each_device, in_shardings=tuple(NamedSharding(mesh, spec) for spec in specs))
