@@ -12,6 +12,7 @@ demo: install
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal
+	tests/cluster/isolated $(BIN)/pytest -n 2 --dist worksteal tests/cluster
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
