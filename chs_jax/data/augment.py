@@ -53,7 +53,7 @@ class Augmentation:
 
 
 def _as_array(crop: Image.Image) -> UInt8[np.ndarray, "side side 3"]:
-    """`np.asarray` copies under the GIL. Arrow gives a view of Pillow's four bytes a pixel, and NumPy copies without."""
+    """`np.asarray` copies under the GIL. Arrow shows Pillow's four bytes a pixel, and NumPy copies without it."""
     if 4 * crop.width * crop.height > Image.core.get_block_size():  # It is not in one piece.
         return np.asarray(crop)
     padded = pyarrow.array(crop).values.to_numpy().reshape(crop.height, crop.width, 4)
