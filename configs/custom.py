@@ -1,8 +1,8 @@
-"""Your own folder of images and labels, with the paper's recipe.
+"""Your own folder of images and labels.
 
-    python main.py --config=configs/custom.py --config.data.source=DIR
+    python main.py --config=configs/custom.py --config.data.source=DIR --config.init_from=bundled
 
-With --config.init_from=MODEL, it fine-tunes that model, whatever its architecture.
+That fine-tunes a model, whatever its architecture. Without init_from, it trains the paper's network with its recipe.
 """
 
 from ml_collections import ConfigDict
@@ -13,6 +13,7 @@ from chs_jax.config.defaults import default_config
 def get_config() -> ConfigDict:
     config = default_config()
     config.data.datasets = ("custom_crowd",)
-    config.loss.max_noise_ratio = 0.05
-    config.epochs = 200
+    if not config.init_from:
+        config.loss.max_noise_ratio = 0.05
+        config.epochs = 200
     return config

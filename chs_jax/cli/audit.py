@@ -12,7 +12,8 @@ _SUSPECTS_PRINTED = 20
 
 
 def run(flags: argparse.Namespace) -> None:
-    counter, splits = inspection.open_model_and_splits(flags)
+    name = flags.model or "bundled"
+    ((counter, splits),) = inspection.open_models_and_splits(flags, [name])
     all_items = [item for items in splits.values() for item in items]
     found = audit(counter, inspection.labelled_items(splits, flags.split), all_items, flags.top)
     if found.caution:
@@ -26,7 +27,7 @@ def run(flags: argparse.Namespace) -> None:
     if flags.report:
         from chs_jax.evaluation.reports import audit_report  # Slow to import.
 
-        inspection.write_text(flags.report, audit_report(inspection.title("Label audit", flags), found))
+        inspection.write_text(flags.report, audit_report(inspection.title("Label audit", flags, name), found))
 
 
 def _print(found: Audit) -> None:

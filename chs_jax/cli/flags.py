@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 _OVERRIDE = "--config."
 
@@ -63,8 +64,18 @@ def _train_flags(parser: argparse.ArgumentParser) -> None:
     hosts.add_argument("--host", type=int, metavar="I", help="which one this is, from 0")
 
 
-def _model_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", metavar="DIR", help="a workdir or a model folder (default: the bundled model)")
+class _Once(argparse.Action):
+    """Refuses a second value, which would silently replace the first."""
+
+    def __call__(self, parser: argparse.ArgumentParser, flags: argparse.Namespace, value: Any, _: Any = None) -> None:
+        if getattr(flags, self.dest) is not None:
+            parser.error(f"give --{self.dest} once")
+        setattr(flags, self.dest, value)
+
+
+def _model_flags(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
+    meaning = "a workdir or a model folder (default: the bundled model)" + "; repeat it to compare models" * several
+    parser.add_argument("--model", action="append" if several else _Once, metavar="DIR", help=meaning)
     parser.add_argument(
         "--precision",
         choices=["auto", "float32", "bfloat16", "int8"],
@@ -86,9 +97,11 @@ def _predict_flags(parser: argparse.ArgumentParser) -> None:
 
 def _inspection_flags(parser: argparse.ArgumentParser, default_split: str, rows: str) -> None:
     _config_flag(parser)
-    _model_flags(parser)
     parser.add_argument(
-        "--split", choices=["train", "validation", "test"], default=default_split, help=f"default: {default_split}"
+        "--split",
+        choices=["train", "validation", "test", "all"],
+        default=default_split,
+        help=f"default: {default_split}",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--csv", type=_output(".csv"), metavar="FILE", help=f"write a row for each {rows}")
@@ -97,6 +110,7 @@ def _inspection_flags(parser: argparse.ArgumentParser, default_split: str, rows:
 
 def _evaluate_flags(parser: argparse.ArgumentParser) -> None:
     _inspection_flags(parser, "test", "image")
+    _model_flags(parser, several=True)
     parser.add_argument(
         "--submission", type=_output(".txt"), metavar="FILE", help="count NWPU's unlabelled test images"
     )
@@ -104,6 +118,7 @@ def _evaluate_flags(parser: argparse.ArgumentParser) -> None:
 
 def _audit_flags(parser: argparse.ArgumentParser) -> None:
     _inspection_flags(parser, "train", "suspect")
+    _model_flags(parser)
     parser.add_argument(
         "--top", type=_positive, default=1000, metavar="N", help="how many suspects to keep (default: 1000)"
     )

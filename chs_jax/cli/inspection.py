@@ -1,6 +1,8 @@
 """What `chs evaluate` and `chs audit` share: a model, a split, and files to write."""
 
 import argparse
+import dataclasses
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,30 +11,54 @@ from chs_jax.cli.outputs import printable
 from chs_jax.config.datasets import prepared_builders
 from chs_jax.config.loading import load_config
 from chs_jax.data import datasets
-from chs_jax.predict.counter import Counter, load
+from chs_jax.data.masks import read_mask, within
+from chs_jax.predict.counter import Counter
 from chs_jax.predict.tables import csv_rows
+from chs_jax.weights.folder import Model
+from chs_jax.weights.locate import open_model
+from chs_jax.weights.mask import Mask
 from tfds_builders.errors import InputError
 from tfds_builders.records import UNLABELLED
 
+log = logging.getLogger(__name__)
+Splits = dict[str, list[datasets.Item]]
 
-def open_model_and_splits(flags: argparse.Namespace) -> tuple[Counter, dict[str, list[datasets.Item]]]:
-    counter = load(flags.model, precision=flags.precision)
-    # Images are prepared at the model's own size, so that they are resized once, as `chs predict` does it.
-    rule = counter.model.resize_rule
-    sizes = {"data.min_side": str(rule.min_side), "data.max_side": str(rule.max_side)}
-    data = load_config(flags.config, sizes | flags.overrides).data
+
+def open_models_and_splits(flags: argparse.Namespace, names: Sequence[str]) -> list[tuple[Counter, Splits]]:
+    """All count, and are scored, inside one mask: the config's, or else the one that any of them has."""
+    models, opened = [open_model(name) for name in names], []
+    for model in models:
+        # Images are prepared at the model's own size, so that they are resized once, as `chs predict` does it.
+        sizes = {f"data.{key}": str(side) for key, side in dataclasses.asdict(model.resize_rule).items()}
+        data = load_config(flags.config, sizes | flags.overrides).data
+        _protect_the_data_set(flags, data.source)
+        splits = datasets.splits(prepared_builders(data))
+        mask = read_mask(data.mask, splits) if data.mask else _common_mask(models)
+        opened.append((Counter(dataclasses.replace(model, mask=mask), precision=flags.precision), within(mask, splits)))
+    if mask:
+        log.info("Only the part of each picture inside the mask is counted and scored.")
+    return opened
+
+
+def _common_mask(models: Sequence[Model]) -> Mask | None:
+    masks = {model.mask for model in models if model.mask}
+    if len(masks) > 1:
+        raise InputError("The models have different masks. Give one for all of them with --config.data.mask=FILE.")
+    return masks.pop() if masks else None
+
+
+def _protect_the_data_set(flags: argparse.Namespace, source: str | None) -> None:
     existing = [
         path for path in (flags.csv, flags.report, getattr(flags, "submission", None)) if path and path.exists()
     ]
-    for output in existing if data.source else ():
-        if output.resolve().is_relative_to(Path(data.source).expanduser().resolve()):
+    for output in existing if source else ():
+        if output.resolve().is_relative_to(Path(str(source)).expanduser().resolve()):
             raise InputError(f"Writing {output} would overwrite a file of the data set. Choose another name.")
-    return counter, datasets.splits(prepared_builders(data))
 
 
-def labelled_items(splits: dict[str, list[datasets.Item]], split: str) -> list[datasets.Item]:
+def labelled_items(splits: Splits, split: str) -> list[datasets.Item]:
     """`train` is all that the data set calls so, with the tenth that training holds out as `validation`."""
-    items = splits[split]
+    items = splits["train"] + splits["validation"] + splits["test"] if split == "all" else splits[split]
     if split == "train":
         items = items + [item for item in splits["validation"] if item.split == "train"]
     if not items:
@@ -41,9 +67,9 @@ def labelled_items(splits: dict[str, list[datasets.Item]], split: str) -> list[d
     return items
 
 
-def title(kind: str, flags: argparse.Namespace) -> str:
-    model = Path(flags.model or "bundled").name
-    return f"{kind} of {Path(flags.config).stem}, {flags.split} split, with the model {model}"
+def title(kind: str, flags: argparse.Namespace, model: str) -> str:
+    images = "all labelled images" if flags.split == "all" else f"{flags.split} split"
+    return f"{kind} of {Path(flags.config).stem}, {images}, with the model {Path(model).name}"
 
 
 def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:

@@ -25,6 +25,8 @@ def run(flags: argparse.Namespace) -> int:
     drawings = [drawing for path in paths for drawing in drawings_of(path, flags.heatmaps)] if flags.heatmaps else []
     protect_inputs([*paths, flags.regions], [*drawings, flags.csv])
     counter = load(flags.model, precision=flags.precision)
+    if counter.model.mask:
+        log.info("This model counts only inside the mask that it was trained with.")
     if flags.heatmaps:
         flags.heatmaps.mkdir(parents=True, exist_ok=True)
     has_video = any(map(is_video, paths))

@@ -15,6 +15,8 @@ from chs_jax.training import hosts, launchers
 from chs_jax.training.devices import start_devices
 from chs_jax.training.loop import train
 from chs_jax.training.stopping import Interrupted, on_signals
+from chs_jax.training.workdir import resumed_settings
+from tfds_builders.buckets import storage_path
 
 
 def run(flags: argparse.Namespace) -> None:
@@ -23,15 +25,18 @@ def run(flags: argparse.Namespace) -> None:
     # Until the loop takes the signals over there is nothing to save, and SIGTERM acts as Ctrl-C does.
     with _only_the_leader_speaking(), hosts.failing_together(), on_signals(signal.default_int_handler):
         start_devices()
-        config = load_config(flags.config, flags.overrides)
+        workdir = storage_path(flags.workdir or Path("runs") / Path(flags.config).stem)
+        config = load_config(flags.config, flags.overrides, resumed_settings(workdir))
         try:
-            results = train(config, flags.workdir or Path("runs") / Path(flags.config).stem)
+            results = train(config, workdir)
         except Interrupted as agreed:  # Every host has it, so it is no failure.
             interruption = agreed
     if interruption:
         raise interruption
     if hosts.is_leader():
         print(json.dumps(results), flush=True)
+        if "verdict" in results:  # Last, where the user will see it.
+            print(f"\n{results['verdict']}", file=sys.stderr)
 
 
 @contextlib.contextmanager

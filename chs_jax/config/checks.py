@@ -57,7 +57,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], list[str]]] = {
     f"a positive multiple of {ENCODER_STRIDE}": (lambda value: value > 0 and not value % ENCODER_STRIDE, ["data.crop"]),
     f"one of {', '.join(TRAINING_PRECISIONS)}": (lambda value: value in TRAINING_PRECISIONS, ["precision"]),
     " or ".join(UPDATE_RULES): (lambda value: value in UPDATE_RULES, ["optimizer.rule"]),
-    "validation or test": (lambda value: value in ("validation", "test"), ["select_on"]),
+    "validation, test or none": (lambda value: value in ("validation", "test", "none"), ["select_on"]),
     "one or more different names": (lambda value: 0 < len(value) == len(set(value)), ["data.datasets"]),
 }
 

@@ -1,6 +1,10 @@
 """Every setting and its default. docs/config.md says what each one means."""
 
+import contextlib
+import contextvars
 import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
@@ -8,9 +12,21 @@ from ml_collections.config_dict import placeholder
 from chs_jax.model.network import CHSNet, architecture
 from tfds_builders.records import Recipe
 
+_replaced: contextvars.ContextVar[Mapping[str, Any]] = contextvars.ContextVar("replaced defaults")
+
+
+@contextlib.contextmanager
+def replacing_defaults(settings: Mapping[str, Any]) -> Iterator[None]:
+    """A config file that is run meanwhile starts from these, so all that it sets itself comes before them."""
+    token = _replaced.set(settings)
+    try:
+        yield
+    finally:
+        _replaced.reset(token)
+
 
 def default_config() -> ConfigDict:
-    """The paper's recipe for ShanghaiTech Part A."""
+    """The paper's recipe for ShanghaiTech Part A, or in a run with `init_from`, the defaults for fine-tuning."""
     config = ConfigDict()
     config.data = {
         "datasets": ("shanghaitech/part_a",),
@@ -18,6 +34,7 @@ def default_config() -> ConfigDict:
         "cache": placeholder(str),
         "labels": (),
         "ignore_exif": False,
+        "mask": placeholder(str),
         **dataclasses.asdict(Recipe()),
         "crop": 512,
         "min_scale": 0.75,
@@ -57,4 +74,5 @@ def default_config() -> ConfigDict:
     config.eval_from_epoch = 0
     config.checkpoint_minutes = 5.0
     config.log_every_steps = 20
+    config.update_from_flattened_dict(_replaced.get({}))
     return config.lock()

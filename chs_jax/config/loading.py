@@ -1,6 +1,5 @@
 """Turns `--config` and `--config.KEY=VALUE` into a checked config."""
 
-import dataclasses
 import difflib
 import runpy
 from collections.abc import Mapping
@@ -10,9 +9,9 @@ from typing import Any
 from flax import traverse_util
 from ml_collections import ConfigDict
 
+from chs_jax.config import fine_tuning
 from chs_jax.config.checks import check
-from chs_jax.config.defaults import default_config
-from chs_jax.model.network import architecture
+from chs_jax.config.defaults import default_config, replacing_defaults
 from chs_jax.weights.locate import open_model
 from tfds_builders.errors import InputError
 
@@ -21,45 +20,45 @@ _PACKAGE = Path(__file__).parents[1]
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
-def load_config(name_or_path: str, overrides: Mapping[str, str] | None = None) -> ConfigDict:
+def load_config(
+    name_or_path: str, overrides: Mapping[str, str] | None = None, resumed: Mapping[str, Any] | None = None
+) -> ConfigDict:
+    """`resumed` holds the settings of the run that is to go on, if there is one."""
     path = _locate(name_or_path)
+    config = _read(path, overrides or {}, {})
+    if resumed and resumed["init_from"] and config.init_from in (None, resumed["init_from"]):
+        config = _read(
+            path, overrides or {}, fine_tuning.defaults_on_resume(resumed) | {"init_from": resumed["init_from"]}
+        )
+    elif config.init_from:
+        own_labels = "custom_crowd" in config.data.datasets
+        defaults = fine_tuning.defaults_from(open_model(config.init_from), on_own_labels=own_labels)
+        config = _read(path, overrides or {}, defaults | {"init_from": config.init_from})
+    check(config)
+    return config
+
+
+def _read(path: Path, overrides: Mapping[str, str], defaults: Mapping[str, Any]) -> ConfigDict:
     try:
-        config = runpy.run_path(str(path))["get_config"]()
+        with replacing_defaults(defaults):
+            config = runpy.run_path(str(path))["get_config"]()
     except Exception as error:  # The file is the user's own code.
         raise InputError(f"{path}: get_config() failed with {type(error).__name__}: {error}") from error
     if not isinstance(config, ConfigDict):
         raise InputError(f"{path}: get_config() must return the edited result of default_config().")
     known = flatten(default_config())
-    for key in [*flatten(config), *(overrides or {})]:
+    for key in [*flatten(config), *overrides]:
         if key not in known:
             close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
             raise InputError(f"There is no config key {key!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
     if missing := [key for key in known if key not in flatten(config)]:
         raise InputError(f"{path} lacks the key {missing[0]!r}. Start get_config() from default_config().")
-    changes = {key: _parse(key, text, known[key]) for key, text in (overrides or {}).items()}
-    config.update_from_flattened_dict(changes)
-    if config.init_from:
-        inherited = _settings_of_model(config.init_from).items()
-        config.update_from_flattened_dict(
-            {key: value for key, value in inherited if key not in changes and config[key] == known[key]}
-        )
-    check(config)
+    config.update_from_flattened_dict({key: _parse(key, text, known[key]) for key, text in overrides.items()})
     return config
 
 
 def flatten(config: ConfigDict) -> dict[str, Any]:
     return traverse_util.flatten_dict(config.to_dict(), sep=".")
-
-
-def _settings_of_model(path: str) -> dict[str, Any]:
-    """What a model's weights were trained under. Fine-tuning keeps those that the user has not set."""
-    model = open_model(path)
-    settings = {
-        "model": architecture(model.network),
-        "data": {**dataclasses.asdict(model.resize_rule), "sigma": model.sigma},
-        "loss": {"density_scale": model.density_scale},
-    }
-    return traverse_util.flatten_dict(settings, sep=".")
 
 
 def _locate(name_or_path: str) -> Path:

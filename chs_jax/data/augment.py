@@ -8,10 +8,8 @@ from jaxtyping import Float, UInt8
 from PIL import Image
 
 from chs_jax.data.decoded import Decoded
-from chs_jax.model.network import IMAGENET_MEAN
+from chs_jax.model.network import NEUTRAL_COLOUR
 from tfds_builders.density import rebin
-
-_NEUTRAL = tuple(round(255 * channel) for channel in IMAGENET_MEAN)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,6 +95,6 @@ def _at_least(example: Decoded, side: int) -> Decoded:
     if min(height, width) >= side:
         return example
     density = np.pad(example.density, [(0, max(0, side - height)), (0, max(0, side - width))])
-    pixels = np.full((*density.shape, 3), _NEUTRAL, np.uint8)
+    pixels = np.full((*density.shape, 3), NEUTRAL_COLOUR, np.uint8)
     pixels[:height, :width] = example.pixels
     return Decoded(pixels, density)

@@ -13,6 +13,7 @@ import tensorflow_datasets as tfds
 from jaxtyping import Float
 from PIL import Image
 
+from chs_jax.weights.mask import Mask
 from tfds_builders.buckets import storage_errors
 from tfds_builders.builder import CrowdBuilder
 from tfds_builders.errors import InputError
@@ -28,6 +29,14 @@ class Example:
     points_xy: Float[np.ndarray, "heads 2"]
     density: Float[np.ndarray, "height width"]
 
+    def within(self, mask: Mask) -> "Example":
+        mask.check_fits(self.image.size)
+        points_xy = self.points_xy[mask.holds(self.points_xy / self.image.size)]
+        # Each head inside keeps its whole unit, and none outside adds to it.
+        density = self.density * mask.inside(self.density.shape)
+        density *= len(points_xy) / max(density.sum(), 1e-6)
+        return Example(Image.fromarray(mask.blank(np.asarray(self.image))), points_xy, density)
+
 
 @dataclasses.dataclass(frozen=True)
 class Item:
@@ -39,6 +48,12 @@ class Item:
     entry: Entry
     records: Sequence[dict[str, Any]] = dataclasses.field(repr=False, compare=False)
     position: int = dataclasses.field(repr=False)
+    mask: Mask | None = None
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it is from the user's own folder."""
+        return self.dataset.startswith("custom_crowd")
 
     @property
     def name(self) -> str:
@@ -47,7 +62,7 @@ class Item:
     @property
     def full_name(self) -> str:
         """Unique, where names repeat across splits and data sets."""
-        if self.dataset.startswith("custom_crowd"):  # Its names are paths.
+        if self.is_own:  # Its names are paths.
             return self.name
         return f"{self.dataset.removesuffix('/default')}/{self.split}/{self.name}"
 
@@ -59,7 +74,8 @@ class Item:
         with storage_errors(f"the prepared records of {self.dataset}"):
             record = self.records[self.position]
         with open_image(record["image"], self.name) as image:
-            return Example(upright_rgb(image), record["points"], record["density"])
+            example = Example(upright_rgb(image), record["points"], record["density"])
+        return example.within(self.mask) if self.mask else example
 
 
 def prepare(dataset: str, *, source: str | None = None, cache: str | None = None, **settings: Any) -> CrowdBuilder:

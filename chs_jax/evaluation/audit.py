@@ -85,8 +85,7 @@ def audit(counter: Counter, items: Sequence[Item], all_items: Sequence[Item], to
         places, times = np.unique(points_xy, axis=0, return_counts=True)
         outside += _listing(item, points_xy[~inside(points_xy, example.image.size)] * to_source)
         repeated += _listing(item, places[times > 1] * to_source)
-    known = None if counter.model.trained_on is None else set(counter.model.trained_on)
-    trained_on = None if known is None else sum(item.entry.image_digest in known for item in items)
+    trained_on = counter.model.count_trained_on(item.entry.image_digest for item in items)
     return Audit(len(items), trained_on, suspects, outside, repeated, find_duplicates(all_items))
 
 

@@ -14,6 +14,8 @@ from tfds_builders.parallel import ordered_map
 
 GAME_LEVELS = (1, 2, 3)
 _RESAMPLINGS = 2000
+# With fewer, a bootstrap interval is far too narrow.
+MIN_IMAGES_FOR_INTERVAL = 10
 
 
 def predictions(counter: Counter, items: Sequence[Item], title: str) -> Iterator[tuple[Example, Prediction]]:
@@ -32,12 +34,19 @@ def count_errors(predicted: Float[np.ndarray, " images"], labelled: Float[np.nda
 
 def bootstrap_intervals(
     predicted: Float[np.ndarray, " images"], labelled: Float[np.ndarray, " images"]
-) -> dict[str, list[float]]:
-    """The middle 95% of each error over seeded resamplings of the images."""
+) -> dict[str, list[float] | None]:
+    errors = predicted - labelled
+    squared = mean_interval(np.square(errors))
+    return {"mae_interval": mean_interval(np.abs(errors)), "rmse_interval": squared and np.sqrt(squared).tolist()}
+
+
+def mean_interval(values: Float[np.ndarray, " images"]) -> list[float] | None:
+    """The middle 95% of the mean over seeded resamplings of the images."""
+    if len(values) < MIN_IMAGES_FOR_INTERVAL:
+        return None
     rng = np.random.default_rng(0)
-    draws = (rng.integers(len(labelled), size=len(labelled)) for _ in range(_RESAMPLINGS))
-    errors = [count_errors(predicted[draw], labelled[draw]) for draw in draws]
-    return {f"{key}_interval": np.quantile([own[key] for own in errors], [0.025, 0.975]).tolist() for key in errors[0]}
+    means = [values[rng.integers(len(values), size=len(values))].mean() for _ in range(_RESAMPLINGS)]
+    return np.quantile(means, [0.025, 0.975]).tolist()
 
 
 def nae(predicted: Float[np.ndarray, " images"], labelled: Float[np.ndarray, " images"]) -> float | None:

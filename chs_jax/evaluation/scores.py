@@ -1,4 +1,4 @@
-"""A model's errors on a split, image by image and in summary."""
+"""A model's errors on a split, image by image and in summary. Training and `chs evaluate` both score through here."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -8,7 +8,15 @@ import numpy as np
 from jaxtyping import Float
 
 from chs_jax.data.datasets import Example, Item
-from chs_jax.evaluation.metrics import GAME_LEVELS, bootstrap_intervals, count_errors, grid_error, nae, predictions
+from chs_jax.evaluation.metrics import (
+    GAME_LEVELS,
+    bootstrap_intervals,
+    count_errors,
+    grid_error,
+    mean_interval,
+    nae,
+    predictions,
+)
 from chs_jax.predict.counter import Counter
 from chs_jax.predict.prediction import Prediction
 
@@ -35,21 +43,26 @@ class ImageScore:
 
 def score_images(counter: Counter, items: Sequence[Item]) -> list[ImageScore]:
     counted = predictions(counter, items, "Evaluating")
-    return [_score(item, *result) for item, result in zip(items, counted, strict=True)]
+    return [ImageScore(item, *measure(*result)) for item, result in zip(items, counted, strict=True)]
 
 
-def _score(item: Item, example: Example, prediction: Prediction) -> ImageScore:
+def measure(example: Example, prediction: Prediction) -> tuple[dict[str, float], dict[str, list[float]]]:
+    """An `ImageScore`'s counts and grid errors."""
     grid_errors = {
         head: [grid_error(cells, example.points_xy / example.image.size, level) for level in GAME_LEVELS]
         for head, cells in {MEAN: prediction.cells, **prediction.head_cells}.items()
     }
-    return ImageScore(item, {MEAN: prediction.count, **prediction.head_counts}, grid_errors)
+    return {MEAN: prediction.count, **prediction.head_counts}, grid_errors
 
 
 def summarise(scores: Sequence[ImageScore]) -> dict[str, Any]:
-    """The errors of the heads' mean, with each head's own under "heads"."""
+    """The errors of the heads' mean, with each head's own under "heads" and each data set's under "datasets"."""
     heads = {head: _summary_of(head, scores) for head in scores[0].counts}
-    return {**heads.pop(MEAN), "heads": heads}
+    datasets = {
+        name: _summary_of(MEAN, [score for score in scores if score.item.dataset == name])
+        for name in dict.fromkeys(score.item.dataset for score in scores)
+    }
+    return {**heads.pop(MEAN), "heads": heads, "datasets": datasets}
 
 
 def _summary_of(head: str, scores: Sequence[ImageScore]) -> dict[str, Any]:
@@ -59,6 +72,7 @@ def _summary_of(head: str, scores: Sequence[ImageScore]) -> dict[str, Any]:
     halves = zip(("less_crowded", "more_crowded"), np.array_split(np.argsort(labelled, kind="stable"), 2), strict=True)
     return {
         **count_errors(predicted, labelled),
+        "bias": float((predicted - labelled).mean()),
         "images": len(scores),
         **bootstrap_intervals(predicted, labelled),
         "nae": nae(predicted, labelled),
@@ -67,26 +81,43 @@ def _summary_of(head: str, scores: Sequence[ImageScore]) -> dict[str, Any]:
     }
 
 
+def difference(scores: Sequence[ImageScore], baseline: Sequence[ImageScore]) -> dict[str, Any]:
+    """How much larger the MAE is than the baseline's on the same images. Pairing cancels how hard each image is."""
+    changes = np.array([abs(own.error) - abs(other.error) for own, other in zip(scores, baseline, strict=True)])
+    return {"mae": float(changes.mean()), "mae_interval": mean_interval(changes)}
+
+
+def with_interval(errors: dict[str, Any], key: str, sign: str = "") -> str:
+    interval = errors[f"{key}_interval"]
+    return f"{errors[key]:{sign}.1f}" + (f" ({interval[0]:{sign}.1f} to {interval[1]:{sign}.1f})" if interval else "")
+
+
 def summary_table(summary: dict[str, Any]) -> list[list[str]]:
-    """A row for each measure and a column for each head, as text."""
-    columns = {MEAN: summary, **summary["heads"]}
+    datasets = summary["datasets"] if len(summary["datasets"]) > 1 else {}
+    return table_of([(MEAN, summary), *summary["heads"].items(), *datasets.items()])
+
+
+def table_of(columns: Sequence[tuple[str, dict[str, Any]]]) -> list[list[str]]:
+    """A row for each measure and a column for each titled summary, as text."""
+    images = columns[0][1]["images"]
+    interval = " (95% interval)" if columns[0][1]["mae_interval"] else ""
 
     def number(value: float | None, digits: int = 1) -> str:
         return "-" if value is None else f"{value:.{digits}f}"
 
     def cells(own: dict[str, Any]) -> dict[str, str]:
-        texts = {}
-        for key in ("mae", "rmse"):
-            texts[f"{key.upper()} (95% interval)"] = "{:.1f} ({:.1f} to {:.1f})".format(
-                own[key], *own[f"{key}_interval"]
-            )
-        texts["NAE"] = number(own["nae"], 3)
+        texts = {f"{key.upper()}{interval}": with_interval(own, key) for key in ("mae", "rmse")}
+        texts |= {"Bias": f"{own['bias']:+.1f}", "NAE": number(own["nae"], 3)}
         texts |= {f"GAME({level})": number(own[f"game{level}"]) for level in GAME_LEVELS}
         for half in ("less", "more"):
             errors = own[f"{half}_crowded"] or {}
             texts[f"MAE / RMSE, {half} crowded half"] = f"{number(errors.get('mae'))} / {number(errors.get('rmse'))}"
         return texts
 
-    by_column = [cells(own) for own in columns.values()]
+    by_column = [cells(own) for _, own in columns]
     rows = [[measure, *(texts[measure] for texts in by_column)] for measure in by_column[0]]
-    return [[f"{summary['images']} images", *columns], *rows]
+    return [[images_in_words(images), *(title for title, _ in columns)], *rows]
+
+
+def images_in_words(count: int) -> str:
+    return f"{count} image{'s' * (count != 1)}"

@@ -20,6 +20,8 @@ HEADS = {"both": ("conv", "transformer"), "conv": ("conv",), "transformer": ("tr
 STRIDES = (1, 2, 4, 8, 16)
 _NOT_ARCHITECTURE = ("dtype", "axis_name", "frozen_statistics", "parent", "name")
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
+# What `normalise` turns into zeros.
+NEUTRAL_COLOUR = tuple(round(255 * channel) for channel in IMAGENET_MEAN)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 # Flax's nested dictionaries: "params" and "batch_stats".

@@ -46,7 +46,14 @@ class Counter:
         """Counts the people in a file, a PIL image, or an RGB uint8 array."""
         picture = read_image(image)
         pixels = np.asarray(self.model.resize_rule.apply(picture))
-        return Prediction((picture.height, picture.width), self._head_cells(pixels))
+        if mask := self.model.mask:
+            mask.check_fits(picture.size)
+            maps = {
+                head: cells * mask.touched(cells.shape) for head, cells in self._head_cells(mask.blank(pixels)).items()
+            }
+        else:
+            maps = self._head_cells(pixels)
+        return Prediction((picture.height, picture.width), maps)
 
     def predict_many(self, images: Iterable[ImageLike]) -> Iterator[Prediction]:
         """Yields predictions in order, decoding ahead and using every local device."""

@@ -74,12 +74,18 @@ class FileCounter:
                 except InputError as error:
                     yield error
 
+    def _predict(self, picture: Image.Image, path: Path) -> Prediction:
+        try:
+            return self.counter.predict(picture)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+
     def _count_picture(self, path: Path) -> Outcome:
         try:
             picture = read_image(path)
+            prediction = self._predict(picture, path)
         except InputError as error:
             return error
-        prediction = self.counter.predict(picture)
         result = {"path": str(path), **self._describe(prediction)}
         if self.heatmaps:
             (target,) = drawings_of(path, self.heatmaps)
@@ -89,7 +95,7 @@ class FileCounter:
 
     def _count_video(self, path: Path) -> Iterator[Outcome]:
         def count(frame: video.Frame) -> tuple[video.Frame, Prediction]:
-            return frame, self.counter.predict(frame.picture)
+            return frame, self._predict(frame.picture, path)
 
         counted = ordered_map(count, video.read_frames(path, self.interval), self.counter.threads)
         for frame, prediction in self._drawn(counted, path, self.heatmaps) if self.heatmaps else counted:

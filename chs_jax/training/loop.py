@@ -1,6 +1,7 @@
 """The training loop: from a config to checkpoints, a model folder and results.json."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import math
@@ -13,12 +14,14 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from chs_jax.data.pipeline import training_batches
+from chs_jax.evaluation.scores import summarise
 from chs_jax.model.network import HEADS, variable_shapes
 from chs_jax.training import hosts, parallel
 from chs_jax.training.checkpoints import Checkpoints, restore_latest
 from chs_jax.training.guards import StepWatch, TrainingError
 from chs_jax.training.monitor import Monitor
-from chs_jax.training.scoring import finish, score
+from chs_jax.training.results import RESULTS_FILE, finish, inherited_images, record_start
+from chs_jax.training.scoring import score
 from chs_jax.training.setup import Run, plan_run, starting_variables
 from chs_jax.training.step import Metrics, TrainState
 from chs_jax.training.stopping import Interrupted, StopRequest, stop_request
@@ -34,12 +37,15 @@ def train(config: ConfigDict, workdir: epath.PathLike) -> dict[str, Any]:
     workdir = storage_path(workdir)
     run = plan_run(config)
     with storage_errors(workdir), claim(workdir) as held:
-        hosts.on_leader(lambda: record_run(workdir, config, run.resolved()))
+        hosts.on_leader(lambda: record_run(workdir, run.config, run.resolved()))
         state = _starting_state(run, workdir)
         if hosts.is_leader() and state.crops_seen < run.method.schedule.total_crops:
-            (workdir / "results.json").unlink(missing_ok=True)
+            (workdir / RESULTS_FILE).unlink(missing_ok=True)
         with stop_request() as stop:
-            if not hosts.on_leader((workdir / "results.json").exists):
+            if state.step == 0:
+                record_start(run, workdir, held, stop)
+            run = dataclasses.replace(run, inherited_images=inherited_images(workdir))
+            if not hosts.on_leader((workdir / RESULTS_FILE).exists):
                 with contextlib.closing(Trainer(run, workdir, held, stop, state)) as trainer:
                     del state
                     trainer.run_to_end()
@@ -123,6 +129,7 @@ class Trainer:
         if self._checkpoints:
             self._checkpoints.check()
         validate = self._validation_is_due()
+        save |= self._crops_seen >= self._schedule.total_crops
         if not (validate or save or stop):
             return
         self._read_metrics()
@@ -130,7 +137,7 @@ class Trainer:
         mae = self._validate(state) if validate and not stop else None
         stop |= validate and mae is None
         is_best = mae is not None and mae < self._best
-        if is_best or save or stop or self._crops_seen >= self._schedule.total_crops:
+        if is_best or save or stop:
             if self._checkpoints:
                 self._checkpoints.save(state, mae)
             self._saved_at = time.monotonic()
@@ -151,6 +158,8 @@ class Trainer:
             self._wait_for_save()
 
     def _validation_is_due(self) -> bool:
+        if not self._run.selection_items:
+            return False
         config, images = self._run.config, self._schedule.images
         epochs_ended = range((self._crops_seen - self._run.batch_size) // images + 1, self._crops_seen // images + 1)
         return self._crops_seen >= self._schedule.total_crops or any(
@@ -161,9 +170,10 @@ class Trainer:
         """The MAE, or None if a stop cut the validation short."""
         split, model = self._run.config.select_on, self._run.model(state.counting_variables)
         show = functools.partial(self._monitor.picture, self._step)
-        scores = score(model, self._run.selection_items, split, self._run.config.precision, self._stop, show)
-        if scores is None:
+        by_image = score(model, self._run.selection_items, split, self._run.config.precision, self._stop, show)
+        if by_image is None:
             return None
+        scores = summarise(by_image)
         if not math.isfinite(scores["mae"]):
             raise TrainingError.diverged(f"The {split} MAE is {scores['mae']} at step {self._step}")
         self._monitor.validated(self._step, self._crops_seen, split, scores)

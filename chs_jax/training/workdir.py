@@ -16,9 +16,9 @@ from ml_collections import ConfigDict
 from chs_jax.config.defaults import default_config
 from chs_jax.config.loading import flatten
 from chs_jax.training import hosts
-from chs_jax.weights.folder import write_atomically
+from chs_jax.weights.folder import with_tuples, write_atomically
 from chs_jax.weights.workdir import saved_steps
-from tfds_builders.buckets import is_remote
+from tfds_builders.buckets import is_remote, storage_errors
 from tfds_builders.errors import InputError
 from tfds_builders.lease import Lease
 
@@ -26,7 +26,16 @@ log = logging.getLogger(__name__)
 
 # These say where and how a run proceeds, not what it computes.
 FREE_ON_RESUME = frozenset(
-    ["checkpoint_minutes", "data.cache", "data.source", "encoder_weights", "init_from", "log_every_steps", "precision"]
+    [
+        "checkpoint_minutes",
+        "data.cache",
+        "data.mask",
+        "data.source",
+        "encoder_weights",
+        "init_from",
+        "log_every_steps",
+        "precision",
+    ]
 )
 
 
@@ -96,27 +105,41 @@ def _expect_token(workdir: epath.Path, token: str) -> None:
     raise InputError(f"The hosts do not share {workdir}. Give a --workdir on a shared disk or on gs://.")
 
 
+def resumed_settings(workdir: epath.Path) -> dict[str, Any] | None:
+    """The config of the run under way in `workdir`, by dotted key."""
+    with storage_errors(workdir):
+        saved = _saved_run(workdir)
+    return saved and _settings(saved)
+
+
+def _saved_run(workdir: epath.Path) -> dict[str, Any] | None:
+    if not saved_steps(workdir):
+        return None
+    path = workdir / "config.json"
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is missing or damaged. Restore it, or choose another --workdir.") from error
+
+
+def _settings(run: dict[str, Any]) -> dict[str, Any]:
+    # A key that is newer than the run had its default value in it.
+    return flatten(default_config()) | with_tuples(traverse_util.flatten_dict(run["config"], sep="."))
+
+
 def record_run(workdir: epath.Path, config: ConfigDict, resolved: dict[str, Any]) -> None:
     """Saves the config and what was derived from it, unless that would change the meaning of a run under way."""
     path = workdir / "config.json"
     current = json.loads(json.dumps({"config": config.to_dict(), "resolved": resolved}))
-    if saved_steps(workdir):
-        try:
-            saved = json.loads(path.read_bytes())
-        except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError) as error:
-            raise InputError(f"{path} is missing or damaged. Restore it, or choose another --workdir.") from error
-        # A key that is newer than the run had its default value in it.
-        before = json.loads(json.dumps(flatten(default_config()))) | traverse_util.flatten_dict(
-            saved["config"], sep="."
-        )
-        now = traverse_util.flatten_dict(current["config"], sep=".")
+    if saved := _saved_run(workdir):
+        before, now = _settings(saved), _settings(current)
         is_extended = now["epochs"] > before["epochs"]
         free = FREE_ON_RESUME | {"epochs"} if is_extended else FREE_ON_RESUME
         changes = [
             f"{key} was {before[key]}, is {now[key]}" for key in now if key not in free and before[key] != now[key]
         ]
         if not changes and saved["resolved"]["data_digest"] != resolved["data_digest"]:
-            changes.append("the images or labels in data.source have changed")
+            changes.append("the images or labels in data.source have changed, or data.mask has")
         if changes:
             raise InputError(
                 f"{workdir} holds a different run: {'; '.join(changes)}. Undo that to resume it, or choose another "

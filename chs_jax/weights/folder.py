@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,13 @@ from etils import epath
 from flax import traverse_util
 
 from chs_jax.model.network import CHSNet, Variables, architecture, fits
+from chs_jax.weights.mask import Mask
 from tfds_builders.buckets import StorageError, is_remote, storage_errors
 from tfds_builders.errors import InputError
 from tfds_builders.images import ResizeRule
 
-FORMAT_VERSION = 1
+# Version 1 has neither settings nor a mask.
+FORMAT_VERSION = 2
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 
@@ -31,6 +33,12 @@ class Model:
     sigma: float = 15.0
     # Digests of the image files that the model was trained on. None: not known.
     trained_on: list[str] | None = None
+    # The config keys that a run needs in order to continue the model, and their values.
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    mask: Mask | None = None
+
+    def count_trained_on(self, image_digests: Iterable[str]) -> int | None:
+        return None if self.trained_on is None else sum(map(set(self.trained_on).__contains__, image_digests))
 
     def describe(self) -> dict[str, Any]:
         """All but the variables, as JSON."""
@@ -41,31 +49,38 @@ class Model:
             "resize_rule": dataclasses.asdict(self.resize_rule),
             "sigma": self.sigma,
             "trained_on": self.trained_on,
+            "settings": dict(self.settings),
+            "mask": self.mask and self.mask.encoded,
         }
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any], variables: Variables, origin: epath.Path) -> "Model":
         try:
-            if description["format_version"] != FORMAT_VERSION:
+            if description["format_version"] not in range(1, FORMAT_VERSION + 1):
                 raise InputError(
-                    f"{origin} has format version {description['format_version']}, and this chs-jax reads "
+                    f"{origin} has format version {description['format_version']}, and this chs-jax reads up to "
                     f"{FORMAT_VERSION}. Upgrade chs-jax."
                 )
-            fields: dict[str, Any] = {
-                key: tuple(value) if isinstance(value, list) else value
-                for key, value in description["architecture"].items()
-            }
-            network = CHSNet(**fields)
+            network = CHSNet(**with_tuples(description["architecture"]))
             resize_rule = ResizeRule(**description["resize_rule"])
             scale, sigma = float(description["density_scale"]), float(description["sigma"])
-            model = cls(network, variables, scale, resize_rule, sigma, description["trained_on"])
+            settings = with_tuples(description.get("settings", {}))
+            mask = Mask(description["mask"]) if description.get("mask") else None
+            if mask:
+                mask.picture.load()
+            model = cls(network, variables, scale, resize_rule, sigma, description["trained_on"], settings, mask)
         except InputError:
             raise
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
             raise InputError(f"{origin}: the model's description is damaged ({error!r}). Copy it again.") from error
         if not fits(variables, network):
             raise InputError(f"{origin}: the weights do not fit the architecture that is described. Copy it again.")
         return model
+
+
+def with_tuples(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """JSON has turned them into lists."""
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()}
 
 
 def write_model(model: Model, folder: epath.PathLike, dtype: type[np.floating] = np.float32) -> None:

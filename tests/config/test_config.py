@@ -65,6 +65,31 @@ def test_a_mistyped_key_in_a_config_file_is_refused(chs, tmp_path):
     assert "strid" in chs(f"--config={write(tmp_path / 'mine.py', source)}").err
 
 
+OWN_CONFIG = """
+from configs import custom
+
+def get_config():
+    config = custom.get_config()
+    config.init_from = "bundled"
+    config.data.sigma = 15.0
+    config.optimizer.learning_rate = 4e-5
+    return config
+"""
+
+
+def test_what_the_user_sets_wins_over_fine_tuning_even_where_it_equals_the_default(tmp_path):
+    config = load_config(str(write(tmp_path / "mine.py", OWN_CONFIG)), {"loss.pooled_weight": "0"})
+    assert (config.data.sigma, config.optimizer.learning_rate, config.loss.pooled_weight) == (15, 4e-5, 0)
+    assert (config.model.encoder, config.loss.pooled_sides, config.epochs) == ("resnet18", (64, 224), None)
+    assert default_config().model.encoder == "vgg16"
+
+
+def test_only_the_user_s_own_labels_get_the_short_recipe():
+    config = load_config("sha", {"init_from": "bundled"})
+    assert (config.epochs, config.select_on, config.optimizer.freeze_statistics_at) == (1000, "validation", 0)
+    assert load_config("custom").epochs == 200
+
+
 def test_every_key_is_documented():
     documented = set(re.findall(r"`([a-z_0-9.]+)`", (ROOT / "docs" / "config.md").read_text()))
     assert set(flatten(default_config())) - documented == set()

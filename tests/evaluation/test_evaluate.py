@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import html
 import json
 import os
@@ -16,6 +17,7 @@ from chs_jax.data import datasets
 from chs_jax.evaluation.duplicates import find_duplicates
 from chs_jax.evaluation.metrics import bootstrap_intervals, count_errors, grid_error, nae
 from chs_jax.evaluation.suspects import KINDS, gather_evidence
+from chs_jax.weights.folder import write_model
 from tests.builders import miniatures
 from tests.helpers import crowd, write
 from tfds_builders.density import density_map
@@ -65,6 +67,40 @@ def test_evaluate_agrees_with_training_and_with_predict(chs, demo_run, counter, 
     )
     first = datasets.items_of(datasets.prepare("generated_crowds", min_side=128, sigma=4), "test")[0]
     assert float(rows[0]["predicted"]) == pytest.approx(counter.predict(first.read().image).count, rel=1e-2)
+
+
+def test_few_images_get_no_interval_and_the_others_are_not_passed_over_in_silence(chs, demo_run):
+    flags = ["evaluate", "--config=demo", "--config.data.datasets=generated_crowds/tiny", "--model", demo_run]
+    outcome = chs(*flags)
+    assert re.search(r"^MAE +[\d.]+ +[\d.]+ +[\d.]+$", outcome.out, re.MULTILINE)
+    assert "Left out the labels of 10 images" in outcome.err
+    everything = chs(*flags, "--split=all", "--json")
+    assert [everything.lines[0][key] for key in ("images", "left_out", "trained_on")] == [13, 0, 9]
+    assert everything.lines[0]["mae_interval"]
+    assert "trained on 9 of these images" in everything.err
+
+
+def test_each_data_set_has_its_own_scores(chs, demo_run):
+    flags = ["evaluate", "--config=demo", "--model", demo_run]
+    both = [*flags, "--config.data.datasets=generated_crowds,generated_crowds/tiny"]
+    by_dataset = chs(*both, "--json").lines[0]["datasets"]
+    assert by_dataset["generated_crowds/default"]["mae"] == chs(*flags, "--json").lines[0]["mae"]
+    assert by_dataset["generated_crowds/tiny"]["images"] == 3
+    assert "generated_crowds/tiny" in chs(*both).out
+
+
+def test_several_models_are_compared_image_by_image(chs, demo_run, counter, tmp_path):
+    write_model(dataclasses.replace(counter.model, density_scale=counter.model.density_scale / 2), tmp_path / "double")
+    flags = ["evaluate", "--config=demo", *(f"--model={model}" for model in (demo_run, tmp_path / "double", demo_run))]
+    first, double, same = chs(*flags, "--json", "--csv", tmp_path / "a.csv").lines[0]["models"]
+    assert double["bias"] == pytest.approx(double["mae"], rel=0.02)
+    assert double["difference"]["mae"] == pytest.approx(double["mae"] - first["mae"])
+    low, high = double["difference"]["mae_interval"]
+    assert 0 < low < double["difference"]["mae"] < high
+    assert same["difference"] == {"mae": 0, "mae_interval": [0, 0]}
+    assert len((tmp_path / "a.csv").read_text().splitlines()) == 1 + 3 * 30
+    assert re.search(r"MAE minus the first's +\+[\d.]+ \(\+.*\+0\.0 ", chs(*flags).out)
+    assert "give --model once" in chs("predict", "a.jpg", "--model=a", "--model=b").err
 
 
 def test_nwpu_s_test_split_is_submitted_and_never_scored(chs, demo_run, tmp_path):

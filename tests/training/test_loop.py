@@ -17,7 +17,7 @@ from chs_jax.training import events, loop, scoring, workdir
 from chs_jax.weights.folder import write_model
 from chs_jax.weights.locate import open_model
 from chs_jax.weights.workdir import read_item, read_records, read_selected
-from tests.helpers import assert_same_end, compilations, crowd, logged, results, tiny_flags, write
+from tests.helpers import assert_same_end, compilations, logged, results, tiny_flags, write
 
 SAVE_ALWAYS = {"checkpoint_minutes": 1e-9}
 
@@ -216,24 +216,6 @@ def test_resuming_with_another_meaning_is_refused_by_key(chs, unbroken):
 def test_a_second_trainer_is_refused(chs, tmp_path):
     with workdir.claim(epath.Path(tmp_path)):
         assert "Another trainer is running" in chs(*tiny_flags(tmp_path)).err
-
-
-def test_fine_tuning_on_a_handful_of_images_some_smaller_than_the_crop(chs, tmp_path, demo_run):
-    for number, size_wh in enumerate([(256, 192), (256, 192), (130, 130), (140, 128), (256, 192)]):
-        picture, points_xy = crowd(20, size_wh, seed=number)
-        write(tmp_path / "mine" / f"{number}.txt", "\n".join(f"{x:.1f} {y:.1f}" for x, y in points_xy))
-        picture.save(tmp_path / "mine" / f"{number}.png")
-    flags = ["--config=custom", f"--workdir={tmp_path / 'run'}", f"--config.data.source={tmp_path / 'mine'}"]
-    flags += [f"--config.init_from={demo_run}", "--config.data.crop=160", "--config.epochs=4", "--config.data.sigma=4"]
-    (printed,) = chs(*flags).lines
-    assert printed["mae"] < 10
-    assert open_model(tmp_path / "run").network == open_model(demo_run).network
-    write(tmp_path / "mine" / "0.txt", "5 5")
-    assert "labels in data.source have changed" in chs(*flags).err
-
-
-def test_fine_tuning_into_another_architecture_is_refused(chs, tmp_path, demo_run):
-    assert "That model has model.encoder_widths=" in chs(*tiny_flags(tmp_path, init_from=demo_run)).err
 
 
 def test_a_damaged_best_checkpoint_gives_way_to_the_next_best(demo_run, tmp_path):

@@ -42,7 +42,7 @@ def edit_description(folder, **changes):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda folder: edit_description(folder, format_version=2), "Upgrade chs-jax"),
+        (lambda folder: edit_description(folder, format_version=3), "Upgrade chs-jax"),
         (lambda folder: edit_description(folder, architecture={}), "do not fit"),
         (lambda folder: edit_description(folder, architecture={"stride": 3}), "description is damaged"),
         (lambda folder: (folder / "weights.safetensors").write_bytes(b"cut"), "incomplete or damaged"),

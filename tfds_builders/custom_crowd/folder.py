@@ -100,7 +100,7 @@ def _name(image: SourceFile, root: PurePosixPath) -> str:
 
 def _split(samples: list[Sample]) -> dict[str, list[Sample]]:
     """Honours split folders. Where there are none, each file name decides for itself, so adding images moves none."""
-    given = [_split_folder(sample.name) for sample in samples]
+    given = [split_folder(sample.name) for sample in samples]
     if any(given) and not all(given):
         stray = samples[given.index(None)].image
         raise InputError(f"{stray} is in no train, val or test folder, though other images are. Move it into one.")
@@ -116,7 +116,7 @@ def _split(samples: list[Sample]) -> dict[str, list[Sample]]:
     return splits
 
 
-def _split_folder(name: str) -> str | None:
+def split_folder(name: str) -> str | None:
     for folder in PurePosixPath(name.lower()).parent.parts:
         for split, pattern in _SPLIT_FOLDERS.items():
             if re.fullmatch(rf"{pattern}([-_ ]?(data|set|images|\d{{4}}))?(\.zip)?", folder):

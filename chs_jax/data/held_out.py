@@ -1,0 +1,52 @@
+"""Which images a run without checkpoint selection is scored on, and whether held-out images flatter any run."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from chs_jax.data.datasets import Item
+from tfds_builders.custom_crowd.folder import split_folder
+from tfds_builders.sources import natural_order
+
+# With no test split of the user's, a fifth of the images is held out, up to this many.
+_ENOUGH_IMAGES = 30
+_THUMBNAIL = (32, 32)
+_SAME_SCENE_CORRELATION = 0.7
+_MOST_COMPARED = 20
+
+
+def was_drawn(item: Item, split: str) -> bool:
+    """Whether this program put the item into `split`, and not the user or the data set's makers."""
+    return split_folder(item.name) != split if item.is_own else item.split != split
+
+
+def without_selection(splits: dict[str, list[Item]]) -> tuple[list[Item], dict[str, list[Item]]]:
+    """The images to train on, and by split those to score. Spare validation images go back into training."""
+    test, drawn = splits["test"], [item for item in splits["validation"] if was_drawn(item, "validation")]
+    if test and not was_drawn(test[0], "test"):
+        return splits["train"] + drawn, {"test": test}
+    if len(drawn) < len(splits["validation"]):
+        return splits["train"], {"validation": splits["validation"]}
+    labelled = len(splits["train"]) + len(drawn) + len(test)
+    lacking = max(0, min(max(1, labelled // 5), _ENOUGH_IMAGES) - len(test))
+    scored = {"validation": drawn[:lacking], "test": test}
+    return splits["train"] + drawn[lacking:], {split: items for split, items in scored.items() if items}
+
+
+def lie_among_training_frames(scored: dict[str, list[Item]], train: Sequence[Item]) -> bool:
+    """Whether images that were drawn from the user's folder show the same scene as the training images beside them."""
+    drawn = [item for split, items in scored.items() for item in items if item.is_own and was_drawn(item, split)]
+    for item in drawn[:: len(drawn) // _MOST_COMPARED + 1]:
+        ordered = sorted([item, *train], key=lambda own: natural_order(own.name))
+        place, thumbnail = ordered.index(item), _standardised_thumbnail(item)
+        for neighbour in ordered[max(0, place - 1) : place] + ordered[place + 1 : place + 2]:
+            if (thumbnail * _standardised_thumbnail(neighbour)).mean() > _SAME_SCENE_CORRELATION:
+                return True
+    return False
+
+
+def _standardised_thumbnail(item: Item) -> np.ndarray:
+    grey = np.asarray(item.read().image.convert("L").resize(_THUMBNAIL), np.float32)
+    # Without its rows' means, since bright skies over dark ground make any two photos alike.
+    grey = grey - grey.mean(axis=1, keepdims=True)
+    return grey / max(grey.std(), 1)

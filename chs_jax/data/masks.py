@@ -1,0 +1,73 @@
+"""Reads `data.mask`, and confines a data set to it."""
+
+import dataclasses
+import hashlib
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from chs_jax.data.datasets import Item
+from chs_jax.predict.regions import read_regions
+from chs_jax.weights.mask import Mask
+from tfds_builders.errors import InputError
+from tfds_builders.images import read_image
+from tfds_builders.parallel import ordered_map, usable_cores
+from tfds_builders.records import UNLABELLED
+
+# The value of `data.mask` that drops a model's own mask.
+WHOLE_PICTURE = "whole"
+_MAX_GREY_SHARE = 0.1
+
+
+def read_mask(setting: str, splits: dict[str, list[Item]]) -> Mask | None:
+    """From a picture that is white where people are labelled, or from polygons in the source images' pixels."""
+    if setting == WHOLE_PICTURE:
+        return None
+    path = Path(setting).expanduser()
+    inside = _filled_polygons(path, splits) if path.suffix.lower() == ".json" else _white_part(path)
+    if not inside.any():
+        raise InputError(f"data.mask: {path} leaves nothing of the picture.")
+    return Mask.of(inside)
+
+
+def _white_part(path: Path) -> np.ndarray:
+    grey = np.asarray(read_image(path).convert("L"))
+    shades = grey / max(grey.max(), 1)  # Some tools save 0 and 1.
+    if ((shades > 0.25) & (shades < 0.75)).mean() > _MAX_GREY_SHARE or shades.min() > 0.5:
+        raise InputError(f"data.mask: {path} must be white where people are labelled, and black elsewhere.")
+    return shades > 0.5
+
+
+def _filled_polygons(path: Path, splits: dict[str, list[Item]]) -> np.ndarray:
+    items = [item for own in splits.values() for item in own]
+    width, prepared = items[0].entry.source_width, items[0].read().image
+    if other := next((item for item in items if item.entry.source_width != width), None):
+        raise InputError(
+            f"data.mask: polygons need pictures of one size, but {items[0].name} and {other.name} differ. "
+            "Give a black and white picture instead."
+        )
+    canvas = Image.new("1", (width, round(width * prepared.height / prepared.width)))
+    for polygon in read_regions(path).values():
+        ImageDraw.Draw(canvas).polygon(polygon.ravel().tolist(), fill=1)
+    return np.asarray(canvas)
+
+
+def within(mask: Mask | None, splits: dict[str, list[Item]]) -> dict[str, list[Item]]:
+    """The same items, with only the pixels and the heads that lie inside the mask."""
+    if mask is None:
+        return splits
+
+    def confine(item: Item) -> Item:
+        masked = dataclasses.replace(item, mask=mask)
+        try:
+            heads = len(masked.read().points_xy)
+        except InputError as error:
+            raise InputError(f"{item.name}: {error}") from error
+        digest = hashlib.sha256(f"{item.entry.points_digest}{mask.encoded}".encode()).hexdigest()[:12]
+        return dataclasses.replace(masked, entry=dataclasses.replace(item.entry, heads=heads, points_digest=digest))
+
+    return {
+        split: items if split == UNLABELLED else list(ordered_map(confine, items, usable_cores()))
+        for split, items in splits.items()
+    }

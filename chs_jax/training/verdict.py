@@ -1,0 +1,38 @@
+"""Says in words whether fine-tuning has helped."""
+
+from collections.abc import Sequence
+
+from chs_jax.evaluation.scores import ImageScore, difference, images_in_words, summarise, with_interval
+
+_REGIONS = "game2"
+
+
+def verdict(before: Sequence[ImageScore], after: Sequence[ImageScore], seen_before: int) -> str:
+    """`seen_before` of the images were in the starting model's own training.
+
+    One image's count can be right by luck, as errors cancel. The errors in its 16 regions seldom are, so the new model
+    is called better only if they have fallen too.
+    """
+    old, new, change = summarise(before), summarise(after), difference(after, before)
+    sentences = [
+        f"On {images_in_words(len(after))} that this run did not train on, the count was off by {old['mae']:.1f} "
+        f"people on average before, and is off by {new['mae']:.1f} now.",
+        f"Added up over 16 regions of each picture, the errors went from {old[_REGIONS]:.1f} to {new[_REGIONS]:.1f}.",
+    ]
+    counts_better, places_better = (new[key] < old[key] for key in ("mae", _REGIONS))
+    if counts_better and places_better:
+        sentences.append("The fine-tuned model is better on these images.")
+    elif places_better:
+        sentences.append("The fine-tuned model's counts are WORSE on these images, though it places people better.")
+    elif counts_better:
+        sentences.append("The fine-tuned model places people WORSE on these images, so its better counts may be luck.")
+    else:
+        sentences.append("The fine-tuned model is WORSE on these images. Keep using the starting model.")
+    if interval := change["mae_interval"]:
+        doubt = ", so it may be chance" if interval[0] <= 0 <= interval[1] else ""
+        sentences.append(f"With its 95% interval, the change is {with_interval(change, 'mae', '+')}{doubt}.")
+    else:
+        sentences.append("So few images cannot settle it: label more, and compare with `chs evaluate`.")
+    if seen_before:
+        sentences.append(f"The starting model was itself trained on {seen_before} of them, which favours it.")
+    return " ".join(sentences)
