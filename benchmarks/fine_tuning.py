@@ -1,0 +1,89 @@
+"""Runs the README's fine-tuning command on public cameras: python -m benchmarks.fine_tuning --brt=DIR --scut=DIR ...
+
+Each run labels a seeded sample of a camera's earlier frames. It is scored on later frames, and on ShanghaiTech B's test
+images, to see what it has forgotten. Flags of the form --config.KEY=VALUE go to the trainer.
+"""
+
+import argparse
+import itertools
+import json
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import chs_jax
+from benchmarks import cameras
+from chs_jax.data import datasets
+from chs_jax.evaluation.scores import score_images, summarise
+
+MAIN = Path(__file__).parents[1] / "main.py"
+_SCORED_IMAGES = 60
+
+
+def fine_tune(folder: Path, workdir: Path, flags: list[str]) -> tuple[float, str]:
+    """The seconds that the command takes, and its verdict."""
+    command = [
+        sys.executable,
+        str(MAIN),
+        "--config=custom",
+        f"--config.data.source={folder}",
+        "--config.init_from=bundled",
+    ]
+    start = time.perf_counter()
+    printed = subprocess.run([*command, f"--workdir={workdir}", *flags], capture_output=True, text=True, check=False)
+    if printed.returncode:
+        sys.exit(printed.stderr)
+    return time.perf_counter() - start, json.loads(printed.stdout)["verdict"]
+
+
+def mae(model: Path | None, items: list[datasets.Item]) -> float:
+    return summarise(score_images(chs_jax.load(model), items))["mae"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--brt", type=Path, required=True, help="Beijing-BRT")
+    parser.add_argument("--scut", type=Path, required=True, help="SCUT-HEAD, with JPEGImages and Annotations")
+    parser.add_argument("--source", required=True, help="ShanghaiTech")
+    parser.add_argument("--cameras", nargs="+", default=["platform-2", "room-401", "room-403"])
+    parser.add_argument("--frames", nargs="+", type=int, default=[6, 30, 300])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
+    flags, overrides = parser.parse_known_args()
+    known = cameras.bus_platforms(flags.brt) | cameras.classrooms(flags.scut)
+    part_b = datasets.items_of(datasets.prepare("shanghaitech/part_b", source=flags.source), "test")[:_SCORED_IMAGES]
+    print(f"Part B before: {mae(None, part_b):.1f}\n")
+    print("| Camera | Frames | Seed | Before | After | Seconds | Part B after | Verdict |")
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in flags.cameras:
+            camera = known[name]
+            later = cameras.write_folder(
+                random.Random(0).sample(camera.later, _SCORED_IMAGES), Path(scratch, name, "later")
+            )
+            builder = datasets.prepare("custom_crowd", source=str(later), cache=scratch)
+            scored = [item for split in builder.index for item in datasets.items_of(builder, split)]
+            before = mae(None, scored)
+            for frames, seed in itertools.product(flags.frames, flags.seeds):
+                place = Path(scratch, name, f"{frames}-{seed}")
+                labelled = random.Random(seed).sample(camera.earlier, min(frames, len(camera.earlier)))
+                folder = cameras.write_folder(labelled, place / "labelled")
+                seconds, verdict = fine_tune(
+                    folder, place / "run", [f"--config.seed={seed}", f"--config.data.cache={scratch}", *overrides]
+                )
+                errors = [mae(place / "run", items) for items in (scored, part_b)]
+                cells = [
+                    name,
+                    len(labelled),
+                    seed,
+                    f"{before:.1f}",
+                    f"{errors[0]:.1f}",
+                    f"{seconds:.0f}",
+                    f"{errors[1]:.1f}",
+                ]
+                print("|", " | ".join(map(str, [*cells, "worse" if "WORSE" in verdict else "better"])), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
