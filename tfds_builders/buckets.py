@@ -40,9 +40,11 @@ def storage_path(path: epath.PathLike) -> epath.Path:
     import fsspec
 
     # gcsfs would answer from its first listing for ever, and miss what TensorStore and other hosts write.
-    listings = fsspec.filesystem("gcs").dircache
-    listings.use_listings_cache = False
-    listings.clear()
+    settings = fsspec.config.conf.setdefault("gcs", {})
+    if settings.get("use_listings_cache", True):
+        listings = fsspec.filesystem("gcs", finalize_on_close=True).dircache  # epath may be using this one already.
+        listings.use_listings_cache = settings["use_listings_cache"] = False
+        listings.clear()
     return epath.Path(path)
 
 

@@ -3,6 +3,8 @@
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import threading
 import time
 
@@ -96,6 +98,26 @@ def test_a_model_that_may_not_be_read_is_not_called_missing(chs, bucket, unbroke
     bucket.put_folder("run", unbroken)
     bucket.fail("read|list", "")
     assert_refused(chs("predict", save_image(tmp_path / "a.png"), f"--model={model}"), "Could not use", "403")
+
+
+LISTING_TWICE = """
+import sys, tensorstore
+from etils import epath
+from tfds_builders.buckets import names_in, storage_path
+
+if sys.argv[1] == "after the program's own use of epath":
+    list(epath.Path("gs://bkt/run").iterdir())
+folder = storage_path("gs://bkt/run")
+names_in(folder)
+tensorstore.KvStore.open("gs://bkt/run/").result().write("new", b"").result()
+print(*sorted(names_in(folder)))
+"""
+
+
+@pytest.mark.parametrize("when", ["first", "after the program's own use of epath"])
+def test_a_listing_shows_what_others_have_written_since(bucket, when):
+    bucket.put("run/old", b"")
+    assert subprocess.check_output([sys.executable, "-c", LISTING_TWICE, when], text=True) == "new old\n"
 
 
 def test_a_refused_log_stops_nothing(chs, bucket, unbroken, monkeypatch):
