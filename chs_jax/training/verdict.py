@@ -21,7 +21,7 @@ def verdict(before: Sequence[ImageScore], after: Sequence[ImageScore], seen_befo
     ]
     counts_better, places_better = (new[key] < old[key] for key in ("mae", _REGIONS))
     if counts_better and places_better:
-        sentences.append("The fine-tuned model is better on these images.")
+        sentences.append("The fine-tuned model is better on these images, though it may be worse on other scenes.")
     elif places_better:
         sentences.append("The fine-tuned model's counts are WORSE on these images, though it places people better.")
     elif counts_better:

@@ -159,9 +159,10 @@ def record_run(workdir: epath.Path, config: ConfigDict, resolved: dict[str, Any]
 
 
 def _refuse_to_overwrite(workdir: epath.Path) -> None:
-    """A new run may replace only the config of a run that ended before its first checkpoint."""
+    """A new run may replace only what a run has left that ended before its first checkpoint."""
     taken = [name for name in ("model", "model.json", "results.json") if (workdir / name).exists()]
-    if (workdir / "config.json").exists() and b'"data_digest"' not in (workdir / "config.json").read_bytes():
-        taken.append("config.json")
+    config = workdir / "config.json"
+    if not (config.exists() and b'"data_digest"' in config.read_bytes()):
+        taken += [name for name in ("config.json", "start.json") if (workdir / name).exists()]
     if taken:
         raise InputError(f"{workdir} already holds {taken[0]}, but no run to resume. Choose another --workdir.")

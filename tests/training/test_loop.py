@@ -225,7 +225,7 @@ def test_a_damaged_best_checkpoint_gives_way_to_the_next_best(demo_run, tmp_path
     assert read_selected(epath.Path(tmp_path / "run"))[0].step != best
 
 
-@pytest.mark.parametrize("name", ["config.json", "results.json", "model/model.json"])
+@pytest.mark.parametrize("name", ["config.json", "start.json", "results.json", "model/model.json"])
 def test_a_new_run_overwrites_nothing_in_its_workdir(chs, tmp_path, name):
     write(tmp_path / name, "mine")
     assert "no run to resume" in chs(*tiny_flags(tmp_path)).err
