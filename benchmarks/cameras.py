@@ -6,7 +6,7 @@ Beijing-BRT was collected and labelled by XMU-smartdsp, and SCUT-HEAD by HCIILAB
 import collections
 import dataclasses
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -87,10 +87,10 @@ def _white(path: Path, box: Iterable[int]) -> np.ndarray:
         region = np.multiply(tuple(box), np.tile(np.divide(frame.size, (1280, 720)), 2))
         left, top, right, bottom = box
         pixels = frame.convert("RGB").resize((right - left, bottom - top), box=tuple(region))
-    return np.float32(np.asarray(pixels).min(axis=2) > 190)
+    return (np.asarray(pixels).min(axis=2) > 190).astype(np.float32)
 
 
-def _caption(path: Path, captions: dict[str, tuple[np.ndarray, tuple[int, ...]]]) -> str | None:
+def _caption(path: Path, captions: Mapping[str, tuple[np.ndarray, tuple[int, ...]]]) -> str | None:
     """The one whose white pixels overlap the frame's best, by Dice's measure, at any small shift."""
     _, box = next(iter(captions.values()))
     white = _white(
