@@ -16,10 +16,10 @@ from pathlib import Path
 
 import chs_jax
 from benchmarks import cameras
+from benchmarks.survival import MAIN
 from chs_jax.data import datasets
 from chs_jax.evaluation.scores import score_images, summarise
 
-MAIN = Path(__file__).parents[1] / "main.py"
 _SCORED_IMAGES = 60
 
 

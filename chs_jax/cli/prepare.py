@@ -13,7 +13,8 @@ log = logging.getLogger(__name__)
 
 
 def run(flags: argparse.Namespace) -> None:
-    builders = prepared_builders(load_config(flags.config, flags.overrides).data)
+    data = load_config(flags.config, flags.overrides).data
+    builders = prepared_builders(data)
     entries: dict[str, list[Entry]] = {}
     for builder in builders:
         log.info("Prepared in %s", builder.data_dir)
@@ -28,7 +29,7 @@ def run(flags: argparse.Namespace) -> None:
             cells = ("-" if total is None else f"{total:,}" for total in totals.values())
             print("{:<12}{:>8}{:>11}{:>9}{:>9}".format(split, *cells))
     if flags.samples:
-        log.info("Drew %d samples in %s", draw_samples(builders, flags.samples), flags.samples)
+        log.info("Drew %d samples in %s", draw_samples(builders, flags.samples, data.mask), flags.samples)
 
 
 def _totals(entries: list[Entry], *, labelled: bool) -> dict[str, int | None]:

@@ -48,7 +48,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], list[str]]] = {
             "optimizer.freeze_statistics_at",
         ],
     ),
-    "at least 0 and under 1": (lambda value: 0 <= value < 1, ["optimizer.average_decay"]),
+    "at least 0 and under 1": (lambda value: 0 <= value < 1, ["data.rehearsal_probability", "optimizer.average_decay"]),
     f"positive multiples of {ENCODER_STRIDE}": (
         lambda sides: all(side > 0 and not side % ENCODER_STRIDE for side in sides),
         ["loss.pooled_sides"],
@@ -69,6 +69,8 @@ def check(config: ConfigDict) -> None:
                 raise InputError(f"{key} must be {wanted}, not {config[key]!r}.")
     if config.data.min_scale > config.data.max_scale:
         raise InputError(f"data.min_scale must be at most data.max_scale, which is {config.data.max_scale}.")
+    if config.data.rehearsal_probability and not config.init_from:
+        raise InputError("data.rehearsal_probability needs init_from, the model that labels the scenes.")
     for section, kind in [("model", CHSNet), ("data", Recipe)]:
         try:
             kind(**fields_of(kind, config[section]))

@@ -43,6 +43,7 @@ def default_config() -> ConfigDict:
         "flip_probability": 0.5,
         "blank_probability": 0.0,
         "person_probability": 0.0,
+        "rehearsal_probability": 0.0,
     }
     config.model = architecture(CHSNet())
     config.loss = {

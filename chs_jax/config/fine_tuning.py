@@ -26,16 +26,19 @@ RECIPE: dict[str, Any] = {
     "select_on": "none",
     "data.blank_probability": 0.02,
     "data.person_probability": 0.5,
+    "data.rehearsal_probability": 0.25,
     "loss.max_noise_ratio": 0.0,
     "optimizer.rule": "muon",
-    "optimizer.learning_rate": 3e-4,
+    "optimizer.learning_rate": 1.5e-4,
     "optimizer.final_rate_ratio": 0.02,
     "optimizer.warmup_epochs": 0.5,
     "optimizer.l2": 0.0,
     "optimizer.max_gradient_norm": 1.0,
     _STATISTICS: 0.0,
 }
-_CROPS_PER_ROOT_OF_IMAGES = 90
+_CROPS_PER_ROOT_OF_IMAGES = 170
+# For the same time, more and smaller crops teach more.
+_MAX_CROP = 256
 # The rate falls once an epoch.
 _MIN_EPOCHS = 4
 
@@ -57,7 +60,7 @@ def defaults_from(model: Model, *, on_own_labels: bool) -> dict[str, Any]:
     # For a model that carries no settings: a crop that its pictures fill.
     settings["data.crop"] = min(512, math.ceil(model.resize_rule.min_side / ENCODER_STRIDE) * ENCODER_STRIDE)
     settings |= {key: model.settings[key] for key in (*_CARRIED, _STATISTICS) if key in model.settings}
-    return settings | RECIPE if on_own_labels else settings
+    return settings | RECIPE | {"data.crop": min(settings["data.crop"], _MAX_CROP)} if on_own_labels else settings
 
 
 def defaults_on_resume(saved: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from chs_jax.data.datasets import Item
 from chs_jax.predict.regions import read_regions
 from chs_jax.weights.mask import Mask
 from tfds_builders.errors import InputError
-from tfds_builders.images import read_image
+from tfds_builders.images import open_image, upright_rgb
 from tfds_builders.parallel import ordered_map, usable_cores
 from tfds_builders.records import UNLABELLED
 
@@ -32,7 +32,10 @@ def read_mask(setting: str, splits: dict[str, list[Item]]) -> Mask | None:
 
 
 def _white_part(path: Path) -> np.ndarray:
-    grey = np.asarray(read_image(path).convert("L"))
+    with open_image(path, f"data.mask: {path}") as picture:
+        if picture.has_transparency_data and picture.convert("RGBA").getchannel("A").getextrema()[0] == 0:
+            raise InputError("it is partly transparent, which could mean either. Make the labelled part white, the rest black.")
+        grey = np.asarray(upright_rgb(picture).convert("L"))
     shades = grey / max(grey.max(), 1)  # Some tools save 0 and 1.
     if ((shades > 0.25) & (shades < 0.75)).mean() > _MAX_GREY_SHARE or shades.min() > 0.5:
         raise InputError(f"data.mask: {path} must be white where people are labelled, and black elsewhere.")

@@ -9,7 +9,7 @@ from jaxtyping import Float, UInt8
 
 from chs_jax.data.augment import Augmentation
 from chs_jax.data.datasets import Item
-from chs_jax.data.decoded import DecodedCache
+from chs_jax.data.decoded import Decoded, DecodedCache
 from tfds_builders.parallel import usable_cores
 
 _CROPS_IN_FLIGHT = 256
@@ -18,6 +18,13 @@ _CROPS_IN_FLIGHT = 256
 class Batch(NamedTuple):
     pixels: UInt8[np.ndarray, "*batch crop crop 3"]
     people: Float[np.ndarray, "*batch cells cells"]
+
+
+class Rehearsal(NamedTuple):
+    """With this probability, one of the scenes takes an image's turn."""
+
+    scenes: Sequence[Decoded]
+    probability: float
 
 
 def training_batches(
@@ -29,17 +36,23 @@ def training_batches(
     start: int = 0,
     host: int = 0,
     hosts: int = 1,
+    rehearsal: Rehearsal | None = None,
 ) -> grain.DatasetIterator[Batch]:
-    """Yields this host's share of each global batch, without end. Every epoch visits each image once."""
+    """Yields this host's share of each global batch, without end. Every epoch gives each image one turn."""
     order = grain.MapDataset.source(items).shuffle(seed).repeat()
     share, cache = batch_size // hosts, DecodedCache()
+
+    def example(position: int, rng: np.random.Generator) -> Decoded:
+        if rehearsal and rehearsal.probability and rng.random() < rehearsal.probability:
+            return rehearsal.scenes[rng.integers(len(rehearsal.scenes))]
+        return cache.read(order[position])
 
     def batch(step: int) -> Batch:
         first = start + step * batch_size + host * share
         positions = range(first, first + share)
         # Each stage runs over the whole batch, which keeps its code in the CPU's cache.
-        examples = [cache.read(order[position]) for position in positions]
         generators = [np.random.default_rng([seed, position]) for position in positions]
+        examples = list(map(example, positions, generators))
         return Batch(*map(np.stack, zip(*map(augmentation, examples, generators), strict=True)))
 
     # A thread makes a whole batch, so the training loop has nothing left to copy.

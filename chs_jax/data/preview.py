@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from chs_jax.data import datasets
+from chs_jax.data.masks import read_mask, within
 from chs_jax.predict.heatmap import draw_heatmap
 from chs_jax.predict.prediction import Prediction
 from tfds_builders.builder import CrowdBuilder
@@ -13,17 +14,20 @@ from tfds_builders.records import UNLABELLED
 _PER_SPLIT = 4
 
 
-def draw_samples(builders: Sequence[CrowdBuilder], folder: Path) -> int:
-    """Draws a few records from across each split, and returns how many."""
-    folder.mkdir(parents=True, exist_ok=True)
-    drawn = 0
+def draw_samples(builders: Sequence[CrowdBuilder], folder: Path, mask_setting: str | None = None) -> int:
+    """Draws a few records from across each split, as training sees them, and returns how many."""
+    chosen: dict[str, list[datasets.Item]] = {}
     for builder in builders:
         for split in (split for split in builder.index if split != UNLABELLED):
             items = datasets.items_of(builder, split)
-            for item in items[:: max(1, len(items) // _PER_SPLIT)][:_PER_SPLIT]:
-                example = item.read()
-                labels = Prediction((example.image.height, example.image.width), {"labels": example.density})
-                drawn += 1
-                name = f"{drawn:02}-{split}-{PurePosixPath(item.name).stem[:50]}{Drawing.SAMPLE}"
-                draw_heatmap(example.image, labels, points_xy=example.points_xy).save(folder / name)
-    return drawn
+            chosen.setdefault(split, []).extend(items[:: max(1, len(items) // _PER_SPLIT)][:_PER_SPLIT])
+    if mask_setting:
+        chosen = within(read_mask(mask_setting, chosen), chosen)
+    samples = [item for items in chosen.values() for item in items]
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, item in enumerate(samples, start=1):
+        example = item.read()
+        labels = Prediction((example.image.height, example.image.width), {"labels": example.density})
+        name = f"{number:02}-{item.split}-{PurePosixPath(item.name).stem[:50]}{Drawing.SAMPLE}"
+        draw_heatmap(example.image, labels, points_xy=example.points_xy).save(folder / name)
+    return len(samples)

@@ -13,19 +13,20 @@ import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
-from chs_jax.data.pipeline import training_batches
+from chs_jax.data.pipeline import Rehearsal, training_batches
 from chs_jax.evaluation.scores import summarise
 from chs_jax.model.network import HEADS, variable_shapes
 from chs_jax.training import hosts, parallel
 from chs_jax.training.checkpoints import Checkpoints, restore_latest
 from chs_jax.training.guards import StepWatch, TrainingError
 from chs_jax.training.monitor import Monitor
-from chs_jax.training.results import RESULTS_FILE, finish, inherited_images, record_start
+from chs_jax.training.results import finish
 from chs_jax.training.scoring import score
 from chs_jax.training.setup import Run, plan_run, starting_variables
+from chs_jax.training.start import read_start, record_start
 from chs_jax.training.step import Metrics, TrainState
 from chs_jax.training.stopping import Interrupted, StopRequest, stop_request
-from chs_jax.training.workdir import Claim, claim, record_run
+from chs_jax.training.workdir import RESULTS_FILE, Claim, claim, record_run
 from chs_jax.weights.workdir import read_records
 from tfds_builders.buckets import storage_errors, storage_path
 
@@ -44,12 +45,13 @@ def train(config: ConfigDict, workdir: epath.PathLike) -> dict[str, Any]:
         with stop_request() as stop:
             if state.step == 0:
                 record_start(run, workdir, held, stop)
-            run = dataclasses.replace(run, inherited_images=inherited_images(workdir))
+            start = read_start(run, workdir)
+            run = dataclasses.replace(run, inherited_images=start.trained_on)
             if not hosts.on_leader((workdir / RESULTS_FILE).exists):
                 with contextlib.closing(Trainer(run, workdir, held, stop, state)) as trainer:
                     del state
-                    trainer.run_to_end()
-            return finish(run, workdir, held, stop)
+                    trainer.run_to_end(Rehearsal(start.rehearsal_scenes, run.config.data.rehearsal_probability))
+            return finish(run, start, workdir, held, stop)
 
 
 def _starting_state(run: Run, workdir: epath.Path) -> TrainState:
@@ -82,7 +84,7 @@ class Trainer:
         self._monitor.started(state.variables["params"], run.resolved())
         self._saved_at = time.monotonic()
 
-    def run_to_end(self) -> None:
+    def run_to_end(self, rehearsal: Rehearsal) -> None:
         self._catch_up_on_validation()
         batches = training_batches(
             self._run.train_items,
@@ -92,6 +94,7 @@ class Trainer:
             start=self._crops_seen,
             host=jax.process_index(),
             hosts=jax.process_count(),
+            rehearsal=rehearsal,
         )
         # Metrics and flags are read one step late, so the devices always have work queued.
         flags = parallel.any_host([False, False], self._mesh)

@@ -1,6 +1,5 @@
-"""The scores of a run: its starting model's, and at the end its own."""
+"""The end of a run: its model folder and its scores."""
 
-import dataclasses
 import json
 import logging
 from typing import Any
@@ -8,21 +7,19 @@ from typing import Any
 from etils import epath
 
 from chs_jax.data.held_out import lie_among_training_frames
-from chs_jax.evaluation.scores import ImageScore, summarise
+from chs_jax.evaluation.scores import summarise
 from chs_jax.training import hosts
 from chs_jax.training.scoring import score
 from chs_jax.training.setup import Run
+from chs_jax.training.start import Start
 from chs_jax.training.stopping import Interrupted, StopRequest
 from chs_jax.training.verdict import verdict
-from chs_jax.training.workdir import Claim
+from chs_jax.training.workdir import MODEL_FOLDER, RESULTS_FILE, Claim, read_json
 from chs_jax.weights.folder import write_atomically, write_model
-from chs_jax.weights.locate import open_model
 from chs_jax.weights.workdir import read_selected
-from tfds_builders.buckets import names_in
 
 log = logging.getLogger(__name__)
 
-RESULTS_FILE, _START_FILE = "results.json", "start.json"
 # By the split that chose the checkpoint and the split that was scored.
 _PROTOCOLS = {
     ("validation", "validation"): (
@@ -38,40 +35,15 @@ _AMONG_TRAINING_FRAMES = (
 )
 
 
-def record_start(run: Run, workdir: epath.Path, claim: Claim, stop: StopRequest) -> None:
-    """Keeps all that the run needs of its starting model, which may be gone when it resumes. Every host calls this."""
-    start = None
-    if run.config.init_from:
-        model = dataclasses.replace(open_model(run.config.init_from), mask=run.mask)
-        scores = score(model, run.scored_items, "the starting model", run.config.precision, stop)
-        if scores is None:
-            raise Interrupted("Stopped before training began.")
-        start = {"trained_on": model.trained_on or [], "scores": [(own.counts, own.grid_errors) for own in scores]}
-    if hosts.is_leader():
-        claim.confirm()
-        if start:
-            write_atomically(workdir / _START_FILE, json.dumps(start).encode())
-        else:
-            (workdir / _START_FILE).unlink(missing_ok=True)
-
-
-def inherited_images(workdir: epath.Path) -> list[str]:
-    return (_read(workdir / _START_FILE) or {}).get("trained_on", [])
-
-
-def _read(path: epath.Path) -> dict[str, Any] | None:
-    return hosts.on_leader(lambda: json.loads(path.read_bytes()) if path.name in names_in(path.parent) else None)
-
-
-def finish(run: Run, workdir: epath.Path, claim: Claim, stop: StopRequest) -> dict[str, Any]:
+def finish(run: Run, start: Start, workdir: epath.Path, claim: Claim, stop: StopRequest) -> dict[str, Any]:
     """Exports the selected checkpoint and scores it, unless that has been done."""
-    if results := _read(workdir / RESULTS_FILE):
+    if results := read_json(workdir / RESULTS_FILE):
         return results
     record, variables = read_selected(workdir)
     model, split, items = run.model(variables), "+".join(run.scored), run.scored_items
     if hosts.is_leader():
         claim.confirm()
-        write_model(model, workdir / "model")
+        write_model(model, workdir / MODEL_FOLDER)
     log.info("Scoring the checkpoint of step %d on %d %s images", record.step, len(items), split)
     scores = score(model, items, split, run.config.precision, stop)
     if scores is None:
@@ -85,11 +57,10 @@ def finish(run: Run, workdir: epath.Path, claim: Claim, stop: StopRequest) -> di
         "train_images": len(run.train_items),
     }
     sentences = []
-    if start := _read(workdir / _START_FILE):
-        before = [ImageScore(item, *measured) for item, measured in zip(items, start["scores"], strict=True)]
-        seen = sum(map(set(start["trained_on"]).__contains__, (item.entry.image_digest for item in items)))
-        results["before"] = summarise(before)
-        sentences.append(verdict(before, scores, seen))
+    if start.scores:
+        seen = set(start.trained_on)
+        results["before"] = summarise(start.scores)
+        sentences.append(verdict(start.scores, scores, sum(item.entry.image_digest in seen for item in items)))
         if run.config.select_on == split:
             sentences.append("These images also chose the checkpoint, so the score is optimistic.")
     if lie_among_training_frames(run.scored, run.train_items):

@@ -16,14 +16,17 @@ from ml_collections import ConfigDict
 from chs_jax.config.defaults import default_config
 from chs_jax.config.loading import flatten
 from chs_jax.training import hosts
-from chs_jax.weights.folder import with_tuples, write_atomically
+from chs_jax.weights.folder import DESCRIPTION_FILE, with_tuples, write_atomically
 from chs_jax.weights.workdir import saved_steps
-from tfds_builders.buckets import is_remote, storage_errors
+from tfds_builders.buckets import is_remote, names_in, storage_errors
 from tfds_builders.errors import InputError
 from tfds_builders.lease import Lease
 
 log = logging.getLogger(__name__)
 
+MODEL_FOLDER, RESULTS_FILE = "model", "results.json"
+START_FILE, REHEARSAL_FILE = "start.json", "rehearsal.safetensors"
+_CONFIG_FILE = "config.json"
 # These say where and how a run proceeds, not what it computes.
 FREE_ON_RESUME = frozenset(
     [
@@ -105,6 +108,11 @@ def _expect_token(workdir: epath.Path, token: str) -> None:
     raise InputError(f"The hosts do not share {workdir}. Give a --workdir on a shared disk or on gs://.")
 
 
+def read_json(path: epath.Path) -> dict[str, Any] | None:
+    """Every host calls this, and gets what the leader finds."""
+    return hosts.on_leader(lambda: json.loads(path.read_bytes()) if path.name in names_in(path.parent) else None)
+
+
 def resumed_settings(workdir: epath.Path) -> dict[str, Any] | None:
     """The config of the run under way in `workdir`, by dotted key."""
     with storage_errors(workdir):
@@ -115,7 +123,7 @@ def resumed_settings(workdir: epath.Path) -> dict[str, Any] | None:
 def _saved_run(workdir: epath.Path) -> dict[str, Any] | None:
     if not saved_steps(workdir):
         return None
-    path = workdir / "config.json"
+    path = workdir / _CONFIG_FILE
     try:
         return json.loads(path.read_bytes())
     except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError) as error:
@@ -129,7 +137,7 @@ def _settings(run: dict[str, Any]) -> dict[str, Any]:
 
 def record_run(workdir: epath.Path, config: ConfigDict, resolved: dict[str, Any]) -> None:
     """Saves the config and what was derived from it, unless that would change the meaning of a run under way."""
-    path = workdir / "config.json"
+    path = workdir / _CONFIG_FILE
     current = json.loads(json.dumps({"config": config.to_dict(), "resolved": resolved}))
     if saved := _saved_run(workdir):
         before, now = _settings(saved), _settings(current)
@@ -160,9 +168,9 @@ def record_run(workdir: epath.Path, config: ConfigDict, resolved: dict[str, Any]
 
 def _refuse_to_overwrite(workdir: epath.Path) -> None:
     """A new run may replace only what a run has left that ended before its first checkpoint."""
-    taken = [name for name in ("model", "model.json", "results.json") if (workdir / name).exists()]
-    config = workdir / "config.json"
+    taken = [name for name in (MODEL_FOLDER, DESCRIPTION_FILE, RESULTS_FILE) if (workdir / name).exists()]
+    config = workdir / _CONFIG_FILE
     if not (config.exists() and b'"data_digest"' in config.read_bytes()):
-        taken += [name for name in ("config.json", "start.json") if (workdir / name).exists()]
+        taken += [name for name in (_CONFIG_FILE, START_FILE, REHEARSAL_FILE) if (workdir / name).exists()]
     if taken:
         raise InputError(f"{workdir} already holds {taken[0]}, but no run to resume. Choose another --workdir.")

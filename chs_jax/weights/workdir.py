@@ -16,7 +16,7 @@ import numpy as np
 from etils import epath
 
 from chs_jax.model.network import Variables
-from tfds_builders.buckets import StorageError, is_remote, names_in, storage_path
+from tfds_builders.buckets import StorageError, is_remote, names_in, reason, storage_path
 from tfds_builders.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -125,7 +125,7 @@ def read_item(workdir: epath.Path, record: Record, item: str) -> Any:
         except Exception as error:
             if _is_this_machine_s_fault(error):
                 raise StorageError.at(path, error) from error
-            raise DamagedCheckpointError(f"{path} is damaged: {str(error)[:200].rstrip('.')}.") from error
+            raise DamagedCheckpointError(f"{path} is damaged: {reason(error)}.") from error
 
 
 def _restore(path: epath.Path, expected_checksum: int) -> Any:
