@@ -29,5 +29,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-dev: pyproject.toml requirements.txt | $(BIN)/python
-	$(BIN)/pip install --quiet --no-compile --editable '.[dev,video]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev,heic,video]'
 	touch $@ .venv/.installed

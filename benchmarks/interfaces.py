@@ -22,6 +22,7 @@ from chs_jax.data.augment import Augmentation
 from chs_jax.data.pipeline import Batch, training_batches
 from chs_jax.evaluation.scores import score_images
 from chs_jax.predict import video
+from chs_jax.predict.video_drawings import VideoWriter
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -48,7 +49,7 @@ def time_pictures(photo: Path, model: str, scratch: Path) -> None:
         warm = seconds(functools.partial(counter.predict, path))
         print(f"{size_wh[0]}x{size_wh[1]}: command {first:.1f} s at first, {again:.1f} s again; Python {warm:.2f} s")
 
-    with video.VideoWriter(scratch / "clip.mp4") as writer:
+    with VideoWriter(scratch / "clip.mp4") as writer:
         for frame in range(50):
             writer.write(Image.open(photo).resize((1280, 720)), frame / 25)
     frames = (frame.picture for frame in video.read_frames(scratch / "clip.mp4"))

@@ -1,4 +1,5 @@
 import contextlib
+import csv
 import json
 import logging
 import struct
@@ -136,3 +137,13 @@ def as_bytes(content):
 
 def source_file(name, content):
     return SourceFile(PurePosixPath(name), "", lambda: as_bytes(content))
+
+
+def save_crowd(name, heads=40):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    crowd(heads)[0].save(name, "PNG")
+    return name
+
+
+def read_csv(name):
+    return list(csv.DictReader(Path(name).read_text(encoding="utf-8").splitlines(keepends=True)))

@@ -7,17 +7,32 @@ import io
 import os
 from collections.abc import Iterator
 from pathlib import PurePath
+from typing import IO
 
 import numpy as np
 from jaxtyping import UInt8
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
+from tfds_builders import pillow_gaps
 from tfds_builders.errors import InputError
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif")
+_HEIF_SUFFIXES = (".heic", ".heif")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", *_HEIF_SUFFIXES)
 MAX_PIXELS = 175_000_000
 
-ImageLike = str | os.PathLike[str] | Image.Image | UInt8[np.ndarray, "height width ..."]
+Encoded = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
+ImageLike = Encoded | Image.Image | UInt8[np.ndarray, "height width ..."]
+
+# What turns a photo upright, by its EXIF orientation.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class Drawing(enum.StrEnum):
@@ -58,42 +73,54 @@ def read_image(source: ImageLike) -> Image.Image:
     if isinstance(source, Image.Image):
         with _errors_named("The image"):
             return upright_rgb(source)
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(f"Expected a path, a PIL image or a uint8 NumPy array, not {type(source).__name__}.")
-    with open_image(source, os.fspath(source)) as image:
+    is_path = isinstance(source, str | os.PathLike)
+    with open_image(source if is_path else _bytes_of(source), str(source) if is_path else "The image") as image:
         return upright_rgb(image)
 
 
+def snapshot(source: ImageLike) -> ImageLike:
+    """The same picture, safe from a caller who goes on to refill a buffer or close a file."""
+    if isinstance(source, np.ndarray):
+        return source.copy()
+    if isinstance(source, Image.Image):
+        return read_image(source).copy()
+    return source if isinstance(source, str | os.PathLike) else _bytes_of(source)
+
+
+def _bytes_of(source: object) -> bytes:
+    is_binary_file = hasattr(source, "read") and not isinstance(source, io.TextIOBase)
+    content = source.read() if is_binary_file else source  # type: ignore[attr-defined]
+    if not isinstance(content, bytes | bytearray | memoryview):
+        raise InputError(
+            f"Expected a path, bytes, a binary file, a PIL image or a uint8 NumPy array, not {type(source).__name__}."
+        )
+    return bytes(content)
+
+
 @contextlib.contextmanager
-def open_image(source: bytes | str | os.PathLike[str], name: str) -> Iterator[Image.Image]:
+def open_image(source: Encoded, name: str) -> Iterator[Image.Image]:
     """Opens a file without decoding it. Whatever goes wrong inside the block is reported under `name`."""
-    with _errors_named(name), Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
+    pillow_gaps.enable_heif()
+    file = io.BytesIO(source) if isinstance(source, bytes | bytearray | memoryview) else source
+    with _errors_named(name), Image.open(file) as image:
         yield image
 
 
 def exif_orientation(image: Image.Image) -> int:
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-    return orientation if orientation in range(1, 9) else 1
+    return int(orientation) if orientation in _TURNS else 1
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
     _check_size(*image.size)
-    image.load()  # Pillow turns a TIFF upright as it loads, so read the tag only afterwards.
-    if exif_orientation(image) != 1:
-        image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):
-        image = _from_16_bits(image)
+    image = pillow_gaps.decode(image)  # Pillow turns a TIFF upright as it loads, so read the tag only afterwards.
+    if (orientation := exif_orientation(image)) != 1:
+        # Not `exif_transpose`, which writes all tags out again and fails on any of the wrong type.
+        image = image.transpose(_TURNS[orientation])
+        image.info = {key: value for key, value in image.info.items() if key == "transparency"}
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _from_16_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns nearly everything white."""
-    values = np.asarray(image)
-    if image.mode == "F" or values.min() < 0 or values.max() > 0xFFFF:
-        raise InputError("its pixels are floats or 32-bit, whose range is not known. Save it with 8 or 16 bits.")
-    return Image.fromarray((values >> 8).astype(np.uint8))
 
 
 def _from_array(array: np.ndarray) -> Image.Image:
@@ -121,6 +148,8 @@ def _errors_named(name: str) -> Iterator[None]:
     except Image.DecompressionBombError as error:
         raise InputError(f"{name}: over the limit of {MAX_PIXELS // 10**6} megapixels. Shrink or cut it.") from error
     except UnidentifiedImageError as error:
+        if name.lower().endswith(_HEIF_SUFFIXES) and not pillow_gaps.enable_heif():
+            raise InputError(f"{name}: HEIC needs the `heic` extra: run `pip install pillow-heif`.") from error
         raise InputError(f"{name}: not an image that can be read. Save it as JPEG, PNG, WebP or TIFF.") from error
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         raise InputError(f"{name}: {getattr(error, 'strerror', None) or f'damaged image ({error})'}.") from error

@@ -3,6 +3,8 @@
 import dataclasses
 import hashlib
 import io
+import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,13 @@ from PIL import Image
 from tfds_builders import images
 from tfds_builders.density import KERNELS, Density, Points, density_map, inside
 from tfds_builders.errors import InputError
-from tfds_builders.placement import place
+from tfds_builders.placement import Header, Labels, header_of
 from tfds_builders.sources import SourceFile
 
 # The split of images whose labels are hidden. It is not called "test", so that nothing scores it as empty.
 UNLABELLED = "unlabelled"
+# What an image was drawn from, where the user has given no splits.
+ALL = "all"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,11 +56,18 @@ class Sample:
     labelled_size_wh: tuple[float, float] | None = None
     # The benchmarks' own loaders put their labels on the pixels as stored.
     ignore_exif: bool = True
+    # Where chance has put the image into its split: the split that the user gave, or `ALL`.
+    drawn_from: str | None = None
+
+    def labels(self, header: Header) -> Labels:
+        points_xy = np.zeros((0, 2)) if self.points_xy is None else self.points_xy
+        return Labels(str(self.image), points_xy, header, self.labelled_size_wh)
 
     @property
     def fingerprint(self) -> tuple[object, ...]:
         points = None if self.points_xy is None else _digest(self.points_xy.tobytes())
-        return self.name, self.image.stamp, points, self.labelled_size_wh, self.ignore_exif
+        drawn = [self.drawn_from] if self.drawn_from else []
+        return self.name, self.image.stamp, points, self.labelled_size_wh, self.ignore_exif, *drawn
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,18 +82,28 @@ class Entry:
     # Of the source image's bytes, and of the points.
     image_digest: str
     points_digest: str
+    drawn_from: str | None = None
+    # Of the record's own image and points.
+    record_checksum: int | None = None
+
+    def describes(self, record: Mapping[str, Any]) -> bool:
+        """`record` has its image still encoded."""
+        return record["count"] == self.heads and self.record_checksum in (None, _checksum(record))
 
 
-def make_record(sample: Sample, recipe: Recipe) -> tuple[dict[str, Any], Entry]:
+def _checksum(record: Mapping[str, Any]) -> int:
+    return zlib.crc32(record["image"], zlib.crc32(record["points"].tobytes()))
+
+
+def make_record(sample: Sample, recipe: Recipe, *, on_stored_pixels: bool) -> tuple[dict[str, Any], Entry]:
     encoded = original = sample.image.read()
     with images.open_image(encoded, str(sample.image)) as stored:
-        orientation = images.exif_orientation(stored)
+        labels = sample.labels(header_of(stored))
         is_plain = stored.format in ("JPEG", "PNG") and stored.mode in ("RGB", "L") and not stored.has_transparency_data
         upright = images.upright_rgb(stored)
-        labelled = np.zeros((0, 2)) if sample.points_xy is None else sample.points_xy
-        points_xy = place(labelled, upright.size, orientation, sample.labelled_size_wh, ignore_exif=sample.ignore_exif)
+        points_xy = labels.placed(on_stored_pixels)
     image = recipe.resize_rule.apply(upright)
-    if not is_plain or orientation != 1 or image is not upright:
+    if not is_plain or labels.header.orientation != 1 or image is not upright:
         encoded = _encode(image, lossless=image.width >= upright.width)
     if image is not upright:
         points_xy = points_xy / upright.size * image.size  # Dividing first keeps a point on the far edge on it.
@@ -99,8 +120,10 @@ def make_record(sample: Sample, recipe: Recipe) -> tuple[dict[str, Any], Entry]:
     }
     outside = int((~inside(points_xy, image.size)).sum())
     repeats = len(points_xy) - len(np.unique(points_xy, axis=0))
-    digests = (_digest(original), _digest(labelled.tobytes()))
-    return record, Entry(sample.name, count, outside, repeats, upright.width, *digests)
+    digests = (_digest(original), _digest(labels.points_xy.tobytes()))
+    return record, Entry(
+        sample.name, count, outside, repeats, upright.width, *digests, sample.drawn_from, _checksum(record)
+    )
 
 
 def _digest(content: bytes) -> str:

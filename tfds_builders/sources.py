@@ -1,20 +1,26 @@
 """The files of a raw data set, whether they are unpacked or still in zip archives."""
 
+import collections
 import dataclasses
 import functools
+import lzma
 import os
 import re
+import unicodedata
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from etils import epath
 
 from tfds_builders.buckets import StorageError, is_remote, storage_path
+from tfds_builders.decoding import decode_text
 from tfds_builders.errors import InputError
+from tfds_builders.images import IMAGE_SUFFIXES
 
+_UTF8_FLAG = 0x800
 # In an archive on a bucket. Its members are not read in order, so most of gcsfs's own 5 MB would be wasted.
 _READ_AHEAD_BYTES = 2**16
 
@@ -22,9 +28,9 @@ _READ_AHEAD_BYTES = 2**16
 @dataclasses.dataclass(frozen=True)
 class SourceFile:
     path: PurePosixPath  # Inside an archive, the archive's own path comes first.
-    stamp: str  # Changes when the content does.
+    stamp: str  # The size, a space, and something that changes when the content does.
     read: Callable[[], bytes]
-    zipped: bool = False
+    archive: PurePosixPath | None = None
 
     def __str__(self) -> str:
         return str(self.path)
@@ -93,28 +99,56 @@ def _list_archive(path: PurePosixPath, file: Path | IO[bytes]) -> Iterator[Sourc
     def read(member: zipfile.ZipInfo) -> bytes:
         try:
             return archive.read(member)
-        except (zipfile.BadZipFile, zlib.error) as error:
+        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError) as error:
             raise InputError(f"{path} is damaged at {member.filename}. Download it again.") from error
+        except RuntimeError as error:
+            method = zipfile.compressor_names.get(member.compress_type, "an unknown method")  # type: ignore[attr-defined]
+            cause = f"is compressed with {method}" if isinstance(error, NotImplementedError) else "has a password"
+            raise InputError(f"{path} {cause}, and cannot be read as it is. Unpack it, or zip it anew.") from error
 
     try:
         archive = zipfile.ZipFile(file)
-    except zipfile.BadZipFile as error:
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError) as error:
         if isinstance(error.__context__, OSError):  # zipfile reports a failed read as a bad archive.
             raise StorageError.at(path, error.__context__) from error
         raise InputError(f"{path} is not a complete zip archive. Download it again.") from error
     for member in archive.infolist():
-        parts = [part for part in re.split(r"[/\\]", member.filename) if part not in ("", ".")]
+        name = member.filename
+        if not name.isascii() and not member.flag_bits & _UTF8_FLAG:  # macOS writes UTF-8 without saying so.
+            name = decode_text(name.encode("cp437", "replace"), legacy="cp437") or name
+        parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".")]
         if not member.is_dir() and not any(map(is_clutter, parts)):
             stamp = f"{member.file_size} {member.CRC}"
-            yield SourceFile(path.joinpath(*parts), stamp, functools.partial(read, member), True)
+            yield SourceFile(path.joinpath(*parts), stamp, functools.partial(read, member), path)
+
+
+def without_unpacked_archives(files: Sequence[SourceFile]) -> tuple[list[SourceFile], list[PurePosixPath]]:
+    """Leaves out each archive that has been unpacked, since it is the unpacked files that people edit. Names those too.
+
+    It has been if most of its images, or of its files if it has no images, are also there with the same name and size.
+    """
+
+    def name_and_size(file: SourceFile) -> tuple[str, str]:
+        return unicodedata.normalize("NFC", file.path.name), file.stamp.partition(" ")[0]
+
+    loose, members = {name_and_size(file) for file in files if not file.archive}, collections.defaultdict(list)
+    for file in files:
+        if file.archive:
+            members[file.archive].append(file)
+    unpacked = []
+    for archive, own in members.items():
+        compared = [file for file in own if file.path.suffix.lower() in IMAGE_SUFFIXES] or own
+        if 2 * sum(name_and_size(file) in loose for file in compared) > len(compared):
+            unpacked.append(archive)
+    return [file for file in files if file.archive not in unpacked], unpacked
 
 
 def matching(files: Iterable[SourceFile], pattern: str) -> dict[str, SourceFile]:
     """The files whose paths end in `pattern`, by its one group. An unpacked file wins over its zipped copy."""
     found: dict[str, SourceFile] = {}
-    for file in sorted(files, key=lambda file: file.zipped):
+    for file in sorted(files, key=lambda file: bool(file.archive)):
         if match := re.search(f"/{pattern}$", str(file), re.IGNORECASE):
             first = found.setdefault(match[1], file)
-            if first is not file and first.zipped == file.zipped:
+            if first is not file and bool(first.archive) == bool(file.archive):
                 raise InputError(f"There are two copies of the data, {first} and {file}. Give the path of one.")
     return dict(sorted(found.items(), key=lambda item: natural_order(item[0])))

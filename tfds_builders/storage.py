@@ -3,8 +3,10 @@
 import contextlib
 import dataclasses
 import json
+import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import filelock
 from etils import epath
@@ -13,6 +15,9 @@ from tfds_builders.buckets import is_remote, names_in
 from tfds_builders.records import Entry
 
 _INDEX = "index.json"
+_DESCRIPTIONS = ("dataset_info.json", "features.json")
+# Version 1 does not state its number. It has no notes or sizes, and its entries end with `points_digest`.
+_INDEX_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,21 +27,61 @@ class Index:
     fingerprint: str
     files: list[str]
     splits: dict[str, list[Entry]]
+    # What was decided about the raw data, for the user to check.
+    notes: Sequence[str] = ()
+    # Of `files`, in bytes.
+    sizes: Sequence[int] = ()
+    format_version: int = _INDEX_VERSION
 
     def write(self, folder: epath.Path) -> None:
         (folder / _INDEX).write_text(json.dumps(dataclasses.asdict(self)))
 
 
 def read_index(folder: epath.Path) -> Index | None:
-    """Returns None unless the folder holds a complete data set."""
+    """Returns None unless the folder holds a complete data set whose descriptions can be read."""
     names = names_in(folder)
-    if _INDEX not in names:
+    if not {_INDEX, *_DESCRIPTIONS} <= names:
         return None
-    stored = json.loads((folder / _INDEX).read_text())
-    if not {*stored["files"], "dataset_info.json", "features.json"} <= names:
+    try:
+        stored, *_ = (json.loads((folder / name).read_bytes()) for name in (_INDEX, *_DESCRIPTIONS))
+        splits = {split: [Entry(**entry) for entry in entries] for split, entries in stored["splits"].items()}
+        index = Index(**stored | {"splits": splits})
+    except (AttributeError, LookupError, TypeError, ValueError):
         return None
-    splits = {split: [Entry(**entry) for entry in entries] for split, entries in stored["splits"].items()}
-    return Index(stored["fingerprint"], stored["files"], splits)
+    return index if set(index.files) <= names else None
+
+
+def records_are_intact(folder: epath.Path, index: Index) -> bool:
+    """Compares sizes. On a disk it also reads each file that is newer than the index, which checks its checksums."""
+    if index.sizes and [(folder / name).stat().length for name in index.files] != list(index.sizes):
+        return False
+    if is_remote(folder):
+        return True
+    index_path, shards = Path(folder / _INDEX), (Path(folder / name) for name in index.files if "array_record" in name)
+    changed = [shard for shard in shards if shard.stat().st_mtime_ns > index_path.stat().st_mtime_ns]
+    if not all(map(_can_be_read, changed)):
+        return False
+    if changed:
+        with contextlib.suppress(OSError):  # A read-only copy is checked every time.
+            os.utime(index_path)
+    return True
+
+
+def _can_be_read(shard: Path) -> bool:
+    from array_record.python.array_record_module import ArrayRecordReader
+
+    try:
+        with contextlib.closing(ArrayRecordReader(str(shard), "readahead_buffer_size:0")) as reader:
+            return reader.ok() and all(reader.read([position]) for position in range(reader.num_records()))
+    except RuntimeError:
+        return False
+
+
+def distrust(folder: epath.Path) -> None:
+    """Makes the next prepare read all the records."""
+    if not is_remote(folder):
+        with contextlib.suppress(OSError):
+            os.utime(folder / _INDEX, (0, 0))
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ import importlib.util
 import io
 import logging
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from chs_jax.allocator import keep_freed_memory
 from chs_jax.cli.flags import parse_flags
+from chs_jax.signals import on_signals
 from tfds_builders.errors import InputError
 
 
@@ -19,7 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     flags = parse_flags(sys.argv[1:] if argv is None else argv)
     _set_up_process(training=flags.command == "train")
     try:
-        return importlib.import_module(f"chs_jax.cli.{flags.command}").run(flags) or 0
+        with on_signals(signal.default_int_handler):  # As an exception, SIGTERM too lets each file be closed whole.
+            return importlib.import_module(f"chs_jax.cli.{flags.command}").run(flags) or 0
     except BrokenPipeError:  # As with `chs predict photos | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

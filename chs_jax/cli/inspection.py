@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from chs_jax.cli.outputs import printable
+from chs_jax.cli.outputs import guard_outputs, printable
 from chs_jax.config.datasets import prepared_builders
 from chs_jax.config.loading import load_config
 from chs_jax.data import datasets
 from chs_jax.data.masks import read_mask, within
 from chs_jax.predict.counter import Counter
 from chs_jax.predict.tables import csv_rows
+from chs_jax.replacing import replacing
 from chs_jax.weights.folder import Model
 from chs_jax.weights.locate import open_model
 from chs_jax.weights.mask import Mask
@@ -26,12 +27,12 @@ Splits = dict[str, list[datasets.Item]]
 
 def open_models_and_splits(flags: argparse.Namespace, names: Sequence[str]) -> list[tuple[Counter, Splits]]:
     """All count, and are scored, inside one mask: the config's, or else the one that any of them has."""
+    guard_outputs([flags.csv, flags.report, getattr(flags, "submission", None)])
     models, opened = [open_model(name) for name in names], []
     for model in models:
         # Images are prepared at the model's own size, so that they are resized once, as `chs predict` does it.
         sizes = {f"data.{key}": str(side) for key, side in dataclasses.asdict(model.resize_rule).items()}
         data = load_config(flags.config, sizes | flags.overrides).data
-        _protect_the_data_set(flags, data.source)
         splits = datasets.splits(prepared_builders(data))
         mask = read_mask(data.mask, splits) if data.mask else _common_mask(models)
         opened.append((Counter(dataclasses.replace(model, mask=mask), precision=flags.precision), within(mask, splits)))
@@ -47,20 +48,11 @@ def _common_mask(models: Sequence[Model]) -> Mask | None:
     return masks.pop() if masks else None
 
 
-def _protect_the_data_set(flags: argparse.Namespace, source: str | None) -> None:
-    existing = [
-        path for path in (flags.csv, flags.report, getattr(flags, "submission", None)) if path and path.exists()
-    ]
-    for output in existing if source else ():
-        if output.resolve().is_relative_to(Path(str(source)).expanduser().resolve()):
-            raise InputError(f"Writing {output} would overwrite a file of the data set. Choose another name.")
-
-
 def labelled_items(splits: Splits, split: str) -> list[datasets.Item]:
     """`train` is all that the data set calls so, with the tenth that training holds out as `validation`."""
     items = splits["train"] + splits["validation"] + splits["test"] if split == "all" else splits[split]
     if split == "train":
-        items = items + [item for item in splits["validation"] if item.split == "train"]
+        items = items + [item for item in splits["validation"] if "train" in (item.split, item.given_split)]
     if not items:
         other_way = ", or write predictions with --submission" if UNLABELLED in splits else ""
         raise InputError(f"The data set has no labelled {split} images. Choose another --split{other_way}.")
@@ -73,14 +65,17 @@ def title(kind: str, flags: argparse.Namespace, model: str) -> str:
 
 
 def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
-    with csv_rows(path, list(rows[0]) if rows else []) as write_row:
+    if not rows:
+        write_text(path, "")
+        return
+    with csv_rows(path, list(rows[0])) as write_row:
         for row in rows:
             write_row(row)
 
 
 def write_text(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8", errors="backslashreplace")
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

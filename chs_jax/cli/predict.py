@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from chs_jax.cli.outputs import printable, protect_inputs
+from chs_jax.cli.outputs import guard_outputs, printable
 from chs_jax.predict.counter import load
 from chs_jax.predict.files import FileCounter, drawings_of, find_media, is_video
 from chs_jax.predict.regions import read_regions
@@ -23,7 +23,7 @@ def run(flags: argparse.Namespace) -> int:
     paths = find_media(flags.paths)
     regions = read_regions(flags.regions) if flags.regions else {}
     drawings = [drawing for path in paths for drawing in drawings_of(path, flags.heatmaps)] if flags.heatmaps else []
-    protect_inputs([*paths, flags.regions], [*drawings, flags.csv])
+    guard_outputs([*drawings, flags.csv], inputs=[*paths, flags.regions])
     counter = load(flags.model, precision=flags.precision)
     if counter.model.mask:
         log.info("This model counts only inside the mask that it was trained with.")
@@ -35,10 +35,11 @@ def run(flags: argparse.Namespace) -> int:
 
     outcomes = FileCounter(counter, regions, flags.points, flags.heatmaps, flags.interval).count(paths)
     total, failures = None if has_video else len(paths), 0
-    with csv_rows(flags.csv, columns) if flags.csv else contextlib.nullcontext(None) as write_row:
+    table = csv_rows(flags.csv, columns) if flags.csv else contextlib.nullcontext(None)
+    with table as write_row, contextlib.closing(outcomes):
         for outcome in tqdm(outcomes, "Counting", total, leave=False, unit="image", disable=total == 1 or None):
             if isinstance(outcome, InputError):
-                log.error("Skipped %s", outcome)
+                log.error("%s", outcome)
                 failures += 1
                 continue
             tqdm.write(json.dumps(outcome) if flags.json else _as_text(outcome))
@@ -46,7 +47,7 @@ def run(flags: argparse.Namespace) -> int:
             if write_row:
                 write_row(_as_row(outcome))
     if failures:
-        log.error("%d of %d files could not be counted.", failures, len(paths))
+        log.error("%d of %d files could not be counted in full.", failures, len(paths))
     return 1 if failures else 0
 
 

@@ -5,7 +5,6 @@ import contextlib
 import json
 import logging
 import os
-import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +13,7 @@ from chs_jax.config.loading import load_config
 from chs_jax.training import hosts, launchers
 from chs_jax.training.devices import start_devices
 from chs_jax.training.loop import train
-from chs_jax.training.stopping import Interrupted, on_signals
+from chs_jax.training.stopping import Interrupted
 from chs_jax.training.workdir import resumed_settings
 from tfds_builders.buckets import storage_path
 
@@ -22,8 +21,7 @@ from tfds_builders.buckets import storage_path
 def run(flags: argparse.Namespace) -> None:
     launchers.connect(flags.coordinator, flags.hosts, flags.host)
     interruption = None
-    # Until the loop takes the signals over there is nothing to save, and SIGTERM acts as Ctrl-C does.
-    with _only_the_leader_speaking(), hosts.failing_together(), on_signals(signal.default_int_handler):
+    with _only_the_leader_speaking(), hosts.failing_together():
         start_devices()
         workdir = storage_path(flags.workdir or Path("runs") / Path(flags.config).stem)
         config = load_config(flags.config, flags.overrides, resumed_settings(workdir))

@@ -5,6 +5,7 @@ from ml_collections import ConfigDict
 from chs_jax.config.checks import fields_of
 from chs_jax.data import datasets
 from tfds_builders.builder import CrowdBuilder
+from tfds_builders.custom_crowd.folder import Choices
 from tfds_builders.records import Recipe
 
 
@@ -13,6 +14,6 @@ def prepared_builders(data: ConfigDict) -> list[CrowdBuilder]:
     for name in data.datasets:
         settings = fields_of(Recipe, data)
         if name == "custom_crowd":
-            settings |= {"labels": data.labels, "ignore_exif": data.ignore_exif}
+            settings |= fields_of(Choices, data)
         builders.append(datasets.prepare(name, source=data.source, cache=data.cache, **settings))
     return builders

@@ -34,6 +34,7 @@ def default_config() -> ConfigDict:
         "cache": placeholder(str),
         "labels": (),
         "ignore_exif": False,
+        "boxes": "auto",
         "mask": placeholder(str),
         **dataclasses.asdict(Recipe()),
         "crop": 512,

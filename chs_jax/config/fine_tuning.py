@@ -24,19 +24,22 @@ _STATISTICS = "optimizer.freeze_statistics_at"
 RECIPE: dict[str, Any] = {
     "epochs": None,
     "select_on": "none",
-    "data.blank_probability": 0.02,
+    "data.min_scale": 1.0,
+    "data.max_scale": 1.0,
+    "data.grey_probability": 0.0,
+    "data.flip_probability": 0.0,
     "data.person_probability": 0.5,
-    "data.rehearsal_probability": 0.25,
+    "data.rehearsal_probability": 0.4,
     "loss.max_noise_ratio": 0.0,
     "optimizer.rule": "muon",
-    "optimizer.learning_rate": 1.5e-4,
+    "optimizer.learning_rate": 2.5e-4,
     "optimizer.final_rate_ratio": 0.02,
     "optimizer.warmup_epochs": 0.5,
     "optimizer.l2": 0.0,
     "optimizer.max_gradient_norm": 1.0,
     _STATISTICS: 0.0,
 }
-_CROPS_PER_ROOT_OF_IMAGES = 170
+_CROPS_PER_CUBE_ROOT_OF_IMAGES = 400
 # For the same time, more and smaller crops teach more.
 _MAX_CROP = 256
 # The rate falls once an epoch.
@@ -44,8 +47,8 @@ _MIN_EPOCHS = 4
 
 
 def fitted_epochs(images: int) -> int:
-    """The number of crops grows with the square root of the number of images."""
-    return max(_MIN_EPOCHS, round(_CROPS_PER_ROOT_OF_IMAGES / math.sqrt(images)))
+    """The number of crops grows with the cube root of the number of images."""
+    return max(_MIN_EPOCHS, round(_CROPS_PER_CUBE_ROOT_OF_IMAGES * math.cbrt(images) / images))
 
 
 def carried_settings(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Turns `--config` and `--config.KEY=VALUE` into a checked config."""
 
 import difflib
+import re
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
@@ -77,7 +78,11 @@ def _parse(key: str, text: str, default: Any) -> Any:
     try:
         if kind is tuple:
             element = type(default[0]) if default else str
-            return tuple(element(part.strip(" '\"")) for part in text.strip("()[]").split(",") if part.strip())
+            return tuple(
+                element(part.strip(" '\""))
+                for part in re.sub(r"^[(\[](.*)[)\]]$", r"\1", text).split(",")
+                if part.strip()
+            )
         if kind is bool:
             return {"true": True, "false": False}[text.lower()]
         return kind(text)

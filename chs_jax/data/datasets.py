@@ -5,6 +5,8 @@ import dataclasses
 import hashlib
 import importlib
 import io
+import itertools
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,11 +16,14 @@ from jaxtyping import Float
 from PIL import Image
 
 from chs_jax.weights.mask import Mask
-from tfds_builders.buckets import storage_errors
+from tfds_builders import storage
+from tfds_builders.buckets import StorageError, is_remote, storage_errors
 from tfds_builders.builder import CrowdBuilder
 from tfds_builders.errors import InputError
 from tfds_builders.images import open_image, upright_rgb
 from tfds_builders.records import Entry
+
+log = logging.getLogger(__name__)
 
 BUILDERS = ("custom_crowd", "generated_crowds", "jhu_crowd", "nwpu_crowd", "shanghaitech", "ucf_qnrf")
 
@@ -46,7 +51,7 @@ class Item:
     # The data set's own split: an image held out for validation still says "train".
     split: str
     entry: Entry
-    records: Sequence[dict[str, Any]] = dataclasses.field(repr=False, compare=False)
+    records: "_Records" = dataclasses.field(repr=False, compare=False)
     position: int = dataclasses.field(repr=False)
     mask: Mask | None = None
 
@@ -54,6 +59,11 @@ class Item:
     def is_own(self) -> bool:
         """Whether it is from the user's own folder."""
         return self.dataset.startswith("custom_crowd")
+
+    @property
+    def given_split(self) -> str:
+        """The split that the user or the data set's makers gave the image, or `ALL` if they gave none."""
+        return self.entry.drawn_from or self.split
 
     @property
     def name(self) -> str:
@@ -71,8 +81,7 @@ class Item:
         return self.entry.heads
 
     def read(self) -> Example:
-        with storage_errors(f"the prepared records of {self.dataset}"):
-            record = self.records[self.position]
+        record = self.records[self.position]
         with open_image(record["image"], self.name) as image:
             example = Example(upright_rgb(image), record["points"], record["density"])
         return example.within(self.mask) if self.mask else example
@@ -91,6 +100,8 @@ def prepare(dataset: str, *, source: str | None = None, cache: str | None = None
     ):
         builder = tfds.builder_cls(name)(config=part or None, source=source, data_dir=cache, **settings)
         builder.download_and_prepare()
+    for note in builder.notes:
+        log.info("%s", note if note.isprintable() else ascii(note))
     return builder
 
 
@@ -117,10 +128,33 @@ def hold_out_tenth(items: list[Item]) -> tuple[list[Item], list[Item]]:
 
 
 def items_of(builder: CrowdBuilder, split: str) -> list[Item]:
-    with storage_errors(builder.data_dir):
-        # TFDS's image decoder changes with the packages installed.
-        records = builder.as_data_source(split, decoders={"image": tfds.decode.SkipDecoding()})
+    records = _Records(builder, split)
     return [
         Item(f"{builder.name}/{builder.variant}", split, entry, records, position)
-        for position, entry in enumerate(builder.index[split])
+        for position, entry in enumerate(records.entries)
     ]
+
+
+class _Records:
+    """A split's records as they are now, even if another process prepares the data again."""
+
+    def __init__(self, builder: CrowdBuilder, split: str) -> None:
+        self.entries, self._folder = builder.index[split], builder.data_path
+        with storage_errors(self._folder):
+            # TFDS's image decoder changes with the packages installed.
+            self._source = builder.as_data_source(split, decoders={"image": tfds.decode.SkipDecoding()})
+        # An open file outlives its replacement. A bucket has no such thing, so there the change is only noticed.
+        if not is_remote(self._folder):
+            for shard_end in itertools.accumulate(builder.info.splits[split].shard_lengths):
+                self[shard_end - 1]
+
+    def __getitem__(self, position: int) -> dict[str, Any]:
+        try:
+            with storage_errors(self._folder):
+                record = self._source[position]
+        except StorageError as error:
+            storage.distrust(self._folder)
+            raise StorageError(f"{error} If the records are damaged, the same command builds them again.") from error
+        if not self.entries[position].describes(record):
+            raise InputError(f"{self._folder} was prepared again from other data while this command was using it.")
+        return record

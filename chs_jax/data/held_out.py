@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from chs_jax.data.datasets import Item
-from tfds_builders.custom_crowd.folder import split_folder
 from tfds_builders.sources import natural_order
 
 # With no test split of the user's, a fifth of the images is held out, up to this many.
@@ -17,7 +16,7 @@ _MOST_COMPARED = 20
 
 def was_drawn(item: Item, split: str) -> bool:
     """Whether this program put the item into `split`, and not the user or the data set's makers."""
-    return split_folder(item.name) != split if item.is_own else item.split != split
+    return item.given_split != split
 
 
 def without_selection(splits: dict[str, list[Item]]) -> tuple[list[Item], dict[str, list[Item]]]:

@@ -1,11 +1,12 @@
-"""Draws crowds of all sizes for a model to rehearse on. They need only set off what real crowds set off in it."""
+"""Makes up crowds of all sizes for a model to rehearse on. They need only look like crowds to that model."""
 
 import io
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Real
 from PIL import Image, ImageDraw, ImageFilter
 
 # Drawn this much larger and then shrunk, as Pillow's shapes have hard edges.
@@ -13,14 +14,22 @@ _OVERSAMPLING = 2
 _HEAD_RADII = (2.5, 14)
 # The ground that each person has, in squared head radii.
 _ROOM_PER_PERSON = (20, 200)
-_TURNS = (Image.Transpose.FLIP_TOP_BOTTOM, Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_270)
+
+Pixels = Real[np.ndarray, "height width 3"]
 
 
 def draw_crowd(rng: np.random.Generator, side: int, photos: Sequence[Image.Image]) -> bytes:
-    """A square JPEG. Most are drawn over pieces of `photos`, so that a photo's look alone does not set them apart."""
+    """A square JPEG: the people in `photos` shrunk into a distant crowd, or drawn figures.
+
+    Most figures stand on pieces of `photos` too, so that a model cannot tell these scenes by their look alone.
+    """
     size = _OVERSAMPLING * side
-    ground = _collage(rng, side, photos) if rng.random() < 0.7 else _plain_ground(rng)
-    scene = ground.resize((size, size), Image.Resampling.BICUBIC)
+    if rng.random() < 0.5:
+        return _photographed(
+            rng, _collage(rng, side, photos, rng.uniform(100, 250), _swap_colours).resize((size, size))
+        )
+    ground = _collage(rng, side, photos, rng.uniform(120, 600), _disguise) if rng.random() < 0.7 else _plain_ground(rng)
+    scene = ground.resize((size, size))
     draw = ImageDraw.Draw(scene)
     for x, y in rng.random((rng.integers(30), 2)) * size:
         draw.rectangle((x, y, x + _log_uniform(rng, 3, 150), y + _log_uniform(rng, 3, 150)), _colour(rng))
@@ -37,19 +46,31 @@ def _plain_ground(rng: np.random.Generator) -> Image.Image:
     return _image(rng.uniform(60, 210) + rng.normal(0, 10, 3) + rng.normal(0, 20, (5, 5, 1)))
 
 
-def _collage(rng: np.random.Generator, side: int, photos: Sequence[Image.Image]) -> Image.Image:
-    """The pieces are recoloured, rescaled and turned, or they would teach the old counts for the user's own scene."""
-    collage, piece_side = Image.new("RGB", (side, side)), min(side, round(rng.uniform(120, 600)))
-    for top in range(0, side, piece_side):
-        for left in range(0, side, piece_side):
-            photo = photos[rng.integers(len(photos))]
-            cut = 0.6 * min(photo.size)
-            x, y = rng.random(2) * np.subtract(photo.size, cut)
-            piece = np.asarray(photo.resize((piece_side, piece_side), box=(x, y, x + cut, y + cut)))
-            recoloured = _image(255 * (piece[..., rng.permutation(3)] / 255) ** rng.uniform(0.5, 1.2))
-            turned = recoloured.transpose(_TURNS[rng.integers(len(_TURNS))]) if rng.random() < 0.5 else recoloured
-            collage.paste(turned, (left, top))
+def _collage(
+    rng: np.random.Generator,
+    side: int,
+    photos: Sequence[Image.Image],
+    piece_size: float,
+    alter: Callable[[np.random.Generator, Pixels], Pixels],
+) -> Image.Image:
+    """Of resized and altered pieces. As they are, they would teach the old counts for the user's own scene."""
+    collage, piece_side = Image.new("RGB", (side, side)), min(side, round(piece_size))
+    for corner in itertools.product(range(0, side, piece_side), repeat=2):
+        photo = photos[int(rng.integers(len(photos)))]
+        cut = 0.6 * min(photo.size)
+        x, y = rng.random(2) * np.subtract(photo.size, cut)
+        piece = photo.resize((piece_side, piece_side), box=(x, y, x + cut, y + cut))
+        collage.paste(_image(alter(rng, np.asarray(piece))), (corner[0], corner[1]))
     return collage
+
+
+def _swap_colours(rng: np.random.Generator, piece: Pixels) -> Pixels:
+    return piece[..., rng.permutation(3)] if rng.random() < 0.5 else piece
+
+
+def _disguise(rng: np.random.Generator, piece: Pixels) -> Pixels:
+    recoloured = 255 * (piece[..., rng.permutation(3)] / 255) ** rng.uniform(0.5, 1.2)
+    return np.rot90(recoloured, rng.choice([0, 0, 0, 1, 2, 3]))
 
 
 def _draw_person(
@@ -99,5 +120,5 @@ def _shade(colour: Sequence[float], brightness: float) -> tuple[int, ...]:
     return tuple(min(max(int(channel * brightness), 0), 255) for channel in colour)
 
 
-def _image(pixels: Float[np.ndarray, "height width 3"]) -> Image.Image:
+def _image(pixels: Pixels) -> Image.Image:
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))

@@ -34,7 +34,9 @@ def read_mask(setting: str, splits: dict[str, list[Item]]) -> Mask | None:
 def _white_part(path: Path) -> np.ndarray:
     with open_image(path, f"data.mask: {path}") as picture:
         if picture.has_transparency_data and picture.convert("RGBA").getchannel("A").getextrema()[0] == 0:
-            raise InputError("it is partly transparent, which could mean either. Make the labelled part white, the rest black.")
+            raise InputError(
+                "it is partly transparent, which could mean either. Make the labelled part white, the rest black."
+            )
         grey = np.asarray(upright_rgb(picture).convert("L"))
     shades = grey / max(grey.max(), 1)  # Some tools save 0 and 1.
     if ((shades > 0.25) & (shades < 0.75)).mean() > _MAX_GREY_SHARE or shades.min() > 0.5:

@@ -44,7 +44,7 @@ def training_batches(
 
     def example(position: int, rng: np.random.Generator) -> Decoded:
         if rehearsal and rehearsal.probability and rng.random() < rehearsal.probability:
-            return rehearsal.scenes[rng.integers(len(rehearsal.scenes))]
+            return rehearsal.scenes[int(rng.integers(len(rehearsal.scenes)))]
         return cache.read(order[position])
 
     def batch(step: int) -> Batch:

@@ -7,6 +7,7 @@ from chs_jax.data import datasets
 from chs_jax.data.masks import read_mask, within
 from chs_jax.predict.heatmap import draw_heatmap
 from chs_jax.predict.prediction import Prediction
+from chs_jax.replacing import replacing
 from tfds_builders.builder import CrowdBuilder
 from tfds_builders.images import Drawing
 from tfds_builders.records import UNLABELLED
@@ -24,10 +25,10 @@ def draw_samples(builders: Sequence[CrowdBuilder], folder: Path, mask_setting: s
     if mask_setting:
         chosen = within(read_mask(mask_setting, chosen), chosen)
     samples = [item for items in chosen.values() for item in items]
-    folder.mkdir(parents=True, exist_ok=True)
     for number, item in enumerate(samples, start=1):
         example = item.read()
         labels = Prediction((example.image.height, example.image.width), {"labels": example.density})
         name = f"{number:02}-{item.split}-{PurePosixPath(item.name).stem[:50]}{Drawing.SAMPLE}"
-        draw_heatmap(example.image, labels, points_xy=example.points_xy).save(folder / name)
+        with replacing(folder / name) as draft:
+            draw_heatmap(example.image, labels, points_xy=example.points_xy).save(draft, "PNG")
     return len(samples)

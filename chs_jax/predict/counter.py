@@ -19,8 +19,12 @@ from chs_jax.weights.folder import Model
 from chs_jax.weights.locate import open_model
 from tfds_builders.density import rebin
 from tfds_builders.errors import InputError
-from tfds_builders.images import ImageLike, read_image
+from tfds_builders.images import ImageLike, read_image, snapshot
 from tfds_builders.parallel import ordered_map, usable_cores
+
+
+class NotFiniteError(InputError):
+    """The network's output holds NaN or infinity."""
 
 
 def load(model: str | os.PathLike[str] | None = None, *, precision: str = "auto") -> "Counter":
@@ -43,7 +47,7 @@ class Counter:
         self.threads = self._run.tiles_in_flight + (1 if jax.default_backend() == "cpu" else min(usable_cores(), 8))
 
     def predict(self, image: ImageLike) -> Prediction:
-        """Counts the people in a file, a PIL image, or an RGB uint8 array."""
+        """Counts the people in a file, its bytes, a PIL image, or an RGB uint8 array."""
         picture = read_image(image)
         pixels = np.asarray(self.model.resize_rule.apply(picture))
         if mask := self.model.mask:
@@ -53,11 +57,13 @@ class Counter:
             }
         else:
             maps = self._head_cells(pixels)
+        if not all(np.isfinite(cells).all() for cells in maps.values()):
+            raise NotFiniteError("The model's count is not finite, so its weights are damaged or have diverged.")
         return Prediction((picture.height, picture.width), maps)
 
     def predict_many(self, images: Iterable[ImageLike]) -> Iterator[Prediction]:
-        """Yields predictions in order, decoding ahead and using every local device."""
-        return ordered_map(self.predict, images, self.threads)
+        """Yields predictions in order, decoding ahead and using every local device. `images` may reuse one buffer."""
+        return ordered_map(self.predict, map(snapshot, images), self.threads)
 
     def _head_cells(self, pixels: UInt8[np.ndarray, "height width 3"]) -> dict[str, np.ndarray]:
         height, width, _ = pixels.shape

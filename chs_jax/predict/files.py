@@ -1,11 +1,12 @@
 """Counts the people in files and folders, carrying on past those that cannot be read."""
 
 import array
+import contextlib
 import dataclasses
 import hashlib
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,14 @@ from chs_jax.predict.counter import Counter
 from chs_jax.predict.heatmap import draw_heatmap, peak_of
 from chs_jax.predict.prediction import Prediction
 from chs_jax.predict.regions import Polygon
+from chs_jax.predict.video_drawings import VideoWriter, plot_counts
+from chs_jax.replacing import replacing
 from tfds_builders.errors import InputError
 from tfds_builders.images import IMAGE_SUFFIXES, Drawing, read_image
 from tfds_builders.parallel import ordered_map
 from tfds_builders.sources import walk
 
-# HEIC cannot be read. It is listed so that a folder of phone photos reports them, not passes over them.
-MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, ".heic", ".heif", *video.VIDEO_SUFFIXES)
+MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, *video.VIDEO_SUFFIXES)
 
 # One picture's or frame's result as JSON, or why there is none.
 Outcome = dict[str, Any] | InputError
@@ -62,7 +64,7 @@ class FileCounter:
     heatmaps: Path | None = None
     interval: float = 0
 
-    def count(self, paths: Iterable[Path]) -> Iterator[Outcome]:
+    def count(self, paths: Iterable[Path]) -> Generator[Outcome, None, None]:
         """Streams the outcomes in order."""
         for are_videos, group in itertools.groupby(paths, is_video):
             if not are_videos:
@@ -74,51 +76,65 @@ class FileCounter:
                 except InputError as error:
                     yield error
 
-    def _predict(self, picture: Image.Image, path: Path) -> Prediction:
+    def _count(self, picture: Image.Image, path: Path) -> tuple[Prediction, dict[str, Any]]:
         try:
-            return self.counter.predict(picture)
+            prediction = self.counter.predict(picture)
+            return prediction, self._describe(prediction)
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
 
     def _count_picture(self, path: Path) -> Outcome:
         try:
             picture = read_image(path)
-            prediction = self._predict(picture, path)
+            prediction, result = self._count(picture, path)
         except InputError as error:
             return error
-        result = {"path": str(path), **self._describe(prediction)}
         if self.heatmaps:
             (target,) = drawings_of(path, self.heatmaps)
-            self._draw(picture, prediction).save(target, compress_level=1)
+            with replacing(target) as draft:
+                self._draw(picture, prediction).save(draft, "PNG", compress_level=1)
             result["heatmap"] = str(target)
-        return result
+        return {"path": str(path), **result}
 
     def _count_video(self, path: Path) -> Iterator[Outcome]:
-        def count(frame: video.Frame) -> tuple[video.Frame, Prediction]:
-            return frame, self._predict(frame.picture, path)
+        def count(frame: video.Frame) -> tuple[video.Frame, Prediction, dict[str, Any]]:
+            return frame, *self._count(frame.picture, path)
 
-        counted = ordered_map(count, video.read_frames(path, self.interval), self.counter.threads)
-        for frame, prediction in self._drawn(counted, path, self.heatmaps) if self.heatmaps else counted:
-            yield {
-                "path": str(path),
-                "frame": frame.number,
-                "time": round(frame.seconds, 6),
-                **self._describe(prediction),
-            }
+        sizes = set()
+        with self._drawing_video(path) as draw:
+            for frame, prediction, result in ordered_map(
+                count, video.read_frames(path, self.interval), self.counter.threads
+            ):
+                sizes.add(frame.picture.size)
+                if self.regions and len(sizes) > 1:
+                    raise InputError(
+                        f"{path}: its size changes at {frame.seconds:.1f} seconds, so the regions no longer fit. "
+                        "Cut the video there, or convert it to one size."
+                    )
+                draw(frame, prediction)
+                yield {"path": str(path), "frame": frame.number, "time": round(frame.seconds, 6), **result}
 
-    def _drawn(
-        self, counted: Iterable[tuple[video.Frame, Prediction]], path: Path, folder: Path
-    ) -> Iterator[tuple[video.Frame, Prediction]]:
-        overlay, plot = drawings_of(path, folder)
+    @contextlib.contextmanager
+    def _drawing_video(self, path: Path) -> Iterator[Callable[[video.Frame, Prediction], None]]:
+        if not self.heatmaps:
+            yield lambda *_: None
+            return
         seconds, counts, peak = array.array("d"), array.array("d"), 0.0
-        with video.VideoWriter(overlay) as writer:
-            for frame, prediction in counted:
-                peak = max(peak, peak_of(prediction))  # A scale that followed each frame would flicker.
-                writer.write(self._draw(frame.picture, prediction, peak), frame.seconds)
-                seconds.append(frame.seconds)
-                counts.append(prediction.count)
-                yield frame, prediction
-        video.plot_counts(seconds, counts, plot)
+
+        def draw(frame: video.Frame, prediction: Prediction) -> None:
+            nonlocal peak
+            peak = max(peak, peak_of(prediction))  # A scale that followed each frame would flicker.
+            writer.write(self._draw(frame.picture, prediction, peak), frame.seconds)
+            seconds.append(frame.seconds)
+            counts.append(prediction.count)
+
+        overlay, plot = (replacing(target, keep_unfinished=True) for target in drawings_of(path, self.heatmaps))
+        with overlay as overlay_draft, plot as plot_draft, VideoWriter(overlay_draft) as writer:
+            try:
+                yield draw
+            finally:
+                if counts:
+                    plot_counts(seconds, counts, plot_draft)
 
     def _draw(self, picture: Image.Image, prediction: Prediction, peak: float | None = None) -> Image.Image:
         points_xy = prediction.points_xy if self.points else None
@@ -128,7 +144,9 @@ class FileCounter:
         height, width = prediction.size_hw
         result = {"count": prediction.count, "head_counts": prediction.head_counts, "width": width, "height": height}
         if self.regions:
-            result["regions"] = {name: prediction.count_in(polygon) for name, polygon in self.regions.items()}
+            result["regions"] = {
+                name: prediction.count_in(polygon, f"region {name!r}") for name, polygon in self.regions.items()
+            }
         if self.points:
             result["points"] = prediction.points_xy.round(1).tolist()
         return result

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from chs_jax.predict.points import place_heads
-from chs_jax.predict.regions import as_polygon, sum_inside
+from chs_jax.predict.regions import as_polygon, check_overlap, sum_inside
 from tfds_builders.density import rebin
 
 
@@ -39,9 +39,11 @@ class Prediction:
         """What each of the network's heads counts by itself."""
         return {head: float(cells.sum(dtype=np.float64)) for head, cells in self.head_cells.items()}
 
-    def count_in(self, polygon_xy: ArrayLike) -> float:
-        """The people inside a polygon whose corners are given in pixels."""
-        return sum_inside(self.cells, as_polygon(polygon_xy) / self.cell_wh)
+    def count_in(self, polygon_xy: ArrayLike, title: str = "The polygon") -> float:
+        """The people inside a polygon whose corners are given in pixels. Errors call it `title`."""
+        polygon = as_polygon(polygon_xy, title)
+        check_overlap(polygon, self.size_hw, title)
+        return sum_inside(self.cells, polygon / self.cell_wh)
 
     @functools.cached_property
     def points_xy(self) -> Float[np.ndarray, "heads 2"]:

@@ -1,6 +1,7 @@
 """Counts inside named polygons. Areas are exact, so regions that tile a picture add up to its total."""
 
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from numpy.typing import ArrayLike
 from tfds_builders.errors import InputError
 
 MAX_CORNERS = 5000
+# A fraction of the picture may be a little over 1, where the click was beyond its edge.
+_LARGEST_FRACTION = 1.5
 Polygon = Float[np.ndarray, "corners 2"]
 
 
@@ -21,10 +24,7 @@ def read_regions(path: str | os.PathLike[str]) -> dict[str, Polygon]:
         regions = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
         if not isinstance(regions, dict) or not regions:
             raise InputError('expected an object such as {"gate": [[0, 0], [200, 0], [200, 150]]}.')
-        polygons = {name: as_polygon(corners, f"region {name!r}") for name, corners in regions.items()}
-        if all(np.abs(polygon).max() <= 1 for polygon in polygons.values()):
-            raise InputError("every corner lies within one pixel. Give pixels, not fractions of the picture.")
-        return polygons
+        return {name: as_polygon(corners, f"region {name!r}") for name, corners in regions.items()}
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except (OSError, ValueError, RecursionError) as error:
@@ -47,23 +47,23 @@ def as_polygon(corners_xy: ArrayLike, title: str = "The polygon") -> Polygon:
         polygon = np.zeros(0)
     if polygon.shape[1:] != (2,) or not 3 <= len(polygon) <= MAX_CORNERS or not (np.abs(polygon) < 1e9).all():
         raise InputError(f"{title} must be a list of 3 to {MAX_CORNERS} corners, each two numbers: [x, y].")
-    if _crosses_itself(polygon):
+    if np.abs(polygon).max() <= _LARGEST_FRACTION:
+        raise InputError(f"{title} lies within one pixel. Give pixels, not fractions of the picture.")
+    import shapely  # Slow to import.
+
+    # Where the edge crosses itself, the area that it winds round differs from the area that it encloses.
+    outline = shapely.Polygon(polygon)
+    if not math.isclose(outline.area, shapely.make_valid(outline).area, rel_tol=1e-6, abs_tol=1e-6):
         raise InputError(f"{title} crosses itself. List its corners in order around its edge.")
     return polygon
 
 
-def _crosses_itself(polygon: Polygon) -> bool:
-    starts = polygon @ [1, 1j]
-    ends = np.roll(starts, -1)
+def check_overlap(polygon: Polygon, size_hw: tuple[int, int], title: str = "The polygon") -> None:
+    import shapely
 
-    def straddles(start: Any, end: Any, one: Any, other: Any) -> Any:
-        direction = np.conj(end - start)
-        return (direction * (one - start)).imag * (direction * (other - start)).imag < -1e-6
-
-    return any(
-        (straddles(start, end, starts, ends) & straddles(starts, ends, start, end)).any()
-        for start, end in zip(starts, ends, strict=True)
-    )
+    height, width = size_hw
+    if not shapely.make_valid(shapely.Polygon(polygon)).intersection(shapely.box(0, 0, width, height)).area:
+        raise InputError(f"{title} covers no part of the {width}x{height} picture. Give its corners in those pixels.")
 
 
 def sum_inside(cells: Float[np.ndarray, "rows columns"], polygon: Polygon) -> float:

@@ -16,6 +16,7 @@ from ml_collections import ConfigDict
 from chs_jax.data.pipeline import Rehearsal, training_batches
 from chs_jax.evaluation.scores import summarise
 from chs_jax.model.network import HEADS, variable_shapes
+from chs_jax.predict.counter import NotFiniteError
 from chs_jax.training import hosts, parallel
 from chs_jax.training.checkpoints import Checkpoints, restore_latest
 from chs_jax.training.guards import StepWatch, TrainingError
@@ -173,12 +174,13 @@ class Trainer:
         """The MAE, or None if a stop cut the validation short."""
         split, model = self._run.config.select_on, self._run.model(state.counting_variables)
         show = functools.partial(self._monitor.picture, self._step)
-        by_image = score(model, self._run.selection_items, split, self._run.config.precision, self._stop, show)
+        try:
+            by_image = score(model, self._run.selection_items, split, self._run.config.precision, self._stop, show)
+        except NotFiniteError as error:
+            raise TrainingError.diverged(f"A {split} count is not finite at step {self._step}") from error
         if by_image is None:
             return None
         scores = summarise(by_image)
-        if not math.isfinite(scores["mae"]):
-            raise TrainingError.diverged(f"The {split} MAE is {scores['mae']} at step {self._step}")
         self._monitor.validated(self._step, self._crops_seen, split, scores)
         return scores["mae"]
 

@@ -2,10 +2,10 @@
 
 import contextlib
 import signal
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
+from chs_jax.signals import on_signals
 from chs_jax.training import hosts
 
 
@@ -41,14 +41,3 @@ def stop_request() -> Iterator[StopRequest]:
     request = StopRequest()
     with on_signals(request.receive):
         yield request
-
-
-@contextlib.contextmanager
-def on_signals(handler: Callable[[int, Any], Any]) -> Iterator[None]:
-    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, handler) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, earlier in previous.items():
-            signal.signal(number, earlier)

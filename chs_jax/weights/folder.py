@@ -1,8 +1,10 @@
 """The model folder: weights, and all that is needed to turn them into a count. It holds no code."""
 
 import dataclasses
+import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,15 +14,17 @@ from etils import epath
 from flax import traverse_util
 
 from chs_jax.model.network import CHSNet, Variables, architecture, fits
+from chs_jax.replacing import replacing
 from chs_jax.weights.mask import Mask
 from tfds_builders.buckets import StorageError, is_remote, storage_errors
 from tfds_builders.errors import InputError
 from tfds_builders.images import ResizeRule
 
-# Version 1 has neither settings nor a mask.
+# Version 1 has no settings, mask or checksum.
 FORMAT_VERSION = 2
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
+_CHECKSUM = "weights_sha256"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,6 +79,9 @@ class Model:
             raise InputError(f"{origin}: the model's description is damaged ({error!r}). Copy it again.") from error
         if not fits(variables, network):
             raise InputError(f"{origin}: the weights do not fit the architecture that is described. Copy it again.")
+        # A NaN need not reach the count: some back ends' ReLU turns it into zero.
+        if not all(np.isfinite(tensor).all() for tensor in traverse_util.flatten_dict(variables).values()):
+            raise InputError(f"{origin}: some weights are not finite, so the model is damaged or has diverged.")
         return model
 
 
@@ -91,8 +98,10 @@ def write_model(model: Model, folder: epath.PathLike, dtype: type[np.floating] =
         name: np.ascontiguousarray(tensor, dtype if name.startswith("params/") else np.float32)
         for name, tensor in traverse_util.flatten_dict(model.variables, sep="/").items()
     }
-    write_atomically(folder / WEIGHTS_FILE, safetensors.numpy.save(tensors))
-    write_atomically(folder / DESCRIPTION_FILE, json.dumps(model.describe(), indent=1).encode())
+    weights = safetensors.numpy.save(tensors)
+    description = model.describe() | {_CHECKSUM: hashlib.sha256(weights).hexdigest()}
+    write_atomically(folder / WEIGHTS_FILE, weights)
+    write_atomically(folder / DESCRIPTION_FILE, json.dumps(description, indent=1).encode())
 
 
 def read_model(folder: epath.Path) -> Model:
@@ -105,7 +114,14 @@ def read_model(folder: epath.Path) -> Model:
     except (FileNotFoundError, ValueError, safetensors.SafetensorError) as error:
         raise InputError(f"{folder}: the model folder is incomplete or damaged ({error}). Copy it again.") from error
     widened = {name: tensor.astype(np.float32, copy=False) for name, tensor in tensors.items()}
-    return Model.from_description(description, traverse_util.unflatten_dict(widened, sep="/"), folder)
+    model = Model.from_description(description, traverse_util.unflatten_dict(widened, sep="/"), folder)
+    if _CHECKSUM in description:
+        is_intact = description[_CHECKSUM] == hashlib.sha256(weights).hexdigest()
+    else:  # An interrupted download leaves zeros.
+        is_intact = all(tensor.any() for tensor in tensors.values() if tensor.ndim > 1)
+    if not is_intact:
+        raise InputError(f"{folder / WEIGHTS_FILE} is damaged, or belongs to another model. Copy the folder again.")
+    return model
 
 
 def write_atomically(path: epath.Path, content: bytes) -> None:
@@ -113,6 +129,5 @@ def write_atomically(path: epath.Path, content: bytes) -> None:
     if is_remote(path):  # An upload appears whole or not at all.
         path.write_bytes(content)
         return
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(content)
-    partial.replace(path)
+    with replacing(Path(path)) as draft:
+        draft.write_bytes(content)

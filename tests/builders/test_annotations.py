@@ -1,9 +1,15 @@
+import io
+
 import numpy as np
 import pytest
 import scipy.io
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.helpers import source_file
+from tfds_builders.annotations.base import Context
 from tfds_builders.annotations.formats import read_annotations
+from tfds_builders.decoding import decode_text
 from tfds_builders.errors import InputError
 from tfds_builders.sources import list_files
 
@@ -35,6 +41,14 @@ CVAT = """<?xml version="1.0"?><annotations><image name="a.jpg" width="64" heigh
         ("a.csv", "image,x,y\rpics\\a.jpg,10.5,20\rimage,x,y\rpics/a.jpg,30,7.25"),
         ("a.csv", "head,10.5,20,a.jpg,64,48\nhead,30,7.25,a.jpg,64,48"),
         ("a.tsv", "x\ty\n10.5\t20\n3e1\t7.25"),
+        ("a.csv", "image;x;y\né.jpg;10,5;20\né.jpg;30;7,25".encode("cp1252")),
+        ("a.csv", "file,row,col\na.jpg,20,10.5\na.jpg,7.25,30".encode("utf-16")),
+        ("a.csv", "file,xmin,ymin,xmax,ymax\na.jpg,10,18,11,22\na.jpg,28,7,32,7.5"),
+        ("a.csv", "file,left,top,width,height\na.jpg,10,18,1,4\na.jpg,28,7,4,0.5"),
+        ("a.csv", "file,x_center,y_center,w,h\na.jpg,10.5,20,1,4\na.jpg,30,7.25,4,5"),
+        ("a.csv", "head,10,18,1,4,a.jpg,64,48\nhead,28,7,4,0.5,a.jpg,64,48"),
+        ("a.txt", "image x y\na.jpg 10.5 20\na.jpg 30 7.25"),
+        ("a.txt", "# columns: Y [px], X [px]\n20 10.5\n7.25 30"),
         ("a.txt", "10.5 20\n30 7.25"),
         ("a.txt", "\ufeffHeads in a.jpg\r\n\r\nX\tY\r\n10,5\t20\r\n30\t7,25\r\n\r\n"),
         ("a.txt", "10.5,20\n30, 7.25  # by the door\n"),
@@ -64,6 +78,37 @@ CVAT = """<?xml version="1.0"?><annotations><image name="a.jpg" width="64" heigh
 def test_every_spelling_gives_the_same_points(name, content):
     _, (annotation,) = read_annotations(source_file(name, content))
     np.testing.assert_allclose(annotation.points(), TWO)
+
+
+@given(st.text(st.characters(categories=["L"]), min_size=1), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+def test_any_unicode_name_survives_decoding(name, encoding):
+    table = f"image,x,y\n{name}.jpg,1,2\n"
+    assert decode_text(table.encode(encoding)) == table
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.mat"])
+@pytest.mark.parametrize("points_xy", [np.array(TWO), np.asfortranarray(TWO, np.float32), np.zeros((0, 0))])
+def test_an_array_of_points_may_have_any_name(name, points_xy):
+    file = io.BytesIO()
+    np.save(file, points_xy) if name == "a.npy" else scipy.io.savemat(file, {"loc": points_xy, "count": 2})
+    _, (annotation,) = read_annotations(source_file(name, file.getvalue()))
+    assert annotation.points().tolist() == points_xy.tolist()
+
+
+def test_a_group_is_one_person_unless_it_is_points_of_one_label():
+    box = '<box label="{}" xtl="0" ytl="{}" xbr="10" ybr="{}" group_id="{}"/>'.format
+    shapes = box("body", 0, 50, 1) + box("head", 0, 8, 1) + box("body", 0, 9, 2) + box("body", 20, 50, 2)
+    shapes += '<points label="head" points="1,2;3,4" group_id="3"/>'
+    _, (annotation,) = read_annotations(source_file("a.xml", CVAT.format(shapes)))
+    assert annotation.points(bodies={"body"}).tolist() == [[5, 4], [5, 4], [1, 2], [3, 4]]
+
+
+def test_a_track_ends_where_it_is_outside_and_unmarked_frames_of_the_task_are_empty():
+    shapes = '<points frame="0" outside="0" points="1,2"/><points frame="1" outside="1" points="1,2"/>'
+    meta = "<meta><task><start_frame>0</start_frame><stop_frame>2</stop_frame></task></meta>"
+    file = source_file("a.xml", f'<annotations>{meta}<track label="head">{shapes}</track></annotations>')
+    _, annotations = read_annotations(file, Context([f"frame_00000{number}" for number in range(4)]))
+    assert [len(annotation.points()) for annotation in annotations] == [1, 0, 0]
 
 
 @pytest.mark.parametrize(
@@ -99,10 +144,16 @@ def test_a_skipped_label_studio_task_is_not_empty_but_unlabelled():
         ("a.csv", "image;x;y\na.jpg;1.234;20", "line 2: '1.234' may hold"),
         ("a.csv", "image,x,y,width,height\na.jpg,1,2,8,8\na.jpg,5,6,9,9", "line 3: width and height"),
         ("a.csv", "a.jpg,10,20\n", "Put a header above it"),
-        ("a.csv", "image,x,y\né.jpg,1,2".encode("cp1252"), "line 2: the text is not UTF-8"),
+        ("a.csv", "image,x,y,w,h\na.jpg,20,30,8,8\nb.jpg,5,16,8,8", "If they are a box's"),
+        ("a.csv", "image,x,y,split\na.jpg,1,2,train\na.jpg,3,4,test", "line 3: a.jpg is in two splits"),
+        ("a.json", [{"image": "a.jpg", "annotations": [{"coordinates": {}}]}], "CreateML format. Export it as COCO"),
+        ("a.h5", "", "density maps"),
+        ("a.npy", "not NumPy", "a.npy is damaged"),
+        ("a.xml", "<annotation><object><robndbox/></object></annotation>", "object 1 has no <bndbox>"),
         ("a.txt", "1 2\ninf 3", "line 2: 'inf' is not a coordinate"),
         ("a.txt", "l2 34\n5 6", "line 1: 'l2' is not a coordinate"),
-        ("a.txt", "0 0.5 0.5 0.1 0.1", "line 1: expected two values"),
+        ("a.txt", "0 50 50 10 10", "line 1: expected two values"),
+        ("a.txt", "0 0.5 0.5 0.1 0.1 0.2 0.3", "line 1 is not a YOLO box"),
         ("a.xml", "<annotations>\n<image", "line 2"),
         ("a.xml", CVAT.format("<mask/>"), "cannot be counted"),
         ("a.json", '{"points": [\n[1, 2],]}', "line 2"),

@@ -1,14 +1,17 @@
+import importlib
+import os
 import pickle
 import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 
-from chs_jax.data.datasets import prepare
+from chs_jax.data.datasets import BUILDERS, items_of, prepare
 from tests.builders import miniatures
 from tests.builders.miniatures import POINTS
 from tests.helpers import ROOT, save_image
@@ -130,3 +133,77 @@ def test_real_shanghaitech(real_data, tmp_path):
     assert builder.info.dataset_size / 482 < 5e6 / 3
     for record in builder.as_data_source("test"):
         assert record["density"].sum(dtype=float) == pytest.approx(record["count"], rel=1e-4)
+
+
+def qnrf(tmp_path, **settings):
+    return prepare("ucf_qnrf", source=tmp_path / "raw", cache=tmp_path / "cache", **SMALL | settings)
+
+
+def test_preparing_again_does_not_change_the_records_of_a_command_under_way(tmp_path):
+    folder = miniatures.qnrf(tmp_path / "raw") / "UCF-QNRF_ECCV18/Test"
+    items = items_of(qnrf(tmp_path), "test")
+    save_image(folder / "img_0001.jpg", (96, 96))
+    assert items_of(qnrf(tmp_path), "test")[0].read().image.size == (96, 96)
+    assert items[0].read().image.size == (128, 96)
+
+
+def flip_a_byte(path):
+    content = bytearray(path.read_bytes())
+    content[500] ^= 0xFF
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("name", ["index.json", "dataset_info.json", "features.json", "*train.array_record*"])
+@pytest.mark.parametrize("damage", [flip_a_byte, lambda path: os.truncate(path, 300), Path.unlink])
+def test_damaged_records_are_built_again(tmp_path, name, damage):
+    miniatures.qnrf(tmp_path / "raw")
+    damage(next(Path(qnrf(tmp_path).data_dir).glob(name)))
+    assert [len(item.read().points_xy) for item in items_of(qnrf(tmp_path), "train")] == [5, 0]
+
+
+def test_damage_that_only_reading_shows_is_mended_by_the_next_command(tmp_path):
+    miniatures.qnrf(tmp_path / "raw")
+    shard = next(Path(qnrf(tmp_path).data_dir).glob("*train.array_record*"))
+    flip_a_byte(shard)
+    os.utime(shard, (1, 1))
+    with pytest.raises(InputError, match="builds them again"):
+        items_of(qnrf(tmp_path), "train")[0].read()
+    assert len(items_of(qnrf(tmp_path), "train")[0].read().points_xy) == 5
+
+
+def test_a_full_disk_is_an_error_in_words(tmp_path):
+    program = "import resource, sys, chs_jax.cli; resource.setrlimit(resource.RLIMIT_FSIZE, (10**5,) * 2); "
+    command = [sys.executable, "-c", f"{program}sys.exit(chs_jax.cli.main())", "prepare", "--config=demo"]
+    ended = subprocess.run([*command, f"--config.data.cache={tmp_path}"], cwd=ROOT, capture_output=True, text=True)
+    assert (ended.returncode, "Traceback" in ended.stderr) == (1, False)
+    assert "Free some space" in ended.stderr
+
+
+def test_tfds_s_own_habits(tmp_path):
+    from tfds_builders.generated_crowds import GeneratedCrowds
+
+    builder = GeneratedCrowds(config=GeneratedCrowds.BUILDER_CONFIGS[1], data_dir=tmp_path, **SMALL)
+    builder.download_and_prepare(download_config=tfds.download.DownloadConfig(max_examples_per_split=2))
+    assert builder.info.splits["train"].num_examples == 2
+    builder.download_and_prepare()
+    assert builder.info.splits["train"].num_examples == 10
+    recipe = tfds.builder_from_directory(builder.data_dir).info.metadata
+    assert {key: recipe[key] for key in ("part", "sigma", "min_side")} == SMALL | {"part": "tiny"}
+
+
+@pytest.mark.parametrize("name", BUILDERS)
+def test_tfds_build_finds_each_folder_s_builder(name):
+    assert (ROOT / "tfds_builders" / name / f"{name}_dataset_builder.py").is_file()
+    module = f"tfds_builders.{name}.{name}_dataset_builder"
+    importlib.import_module(module)
+    assert tfds.core.community.builder_cls_from_module(module).name == name
+
+
+def test_tfds_load_gives_the_data_source_s_records(tmp_path):
+    pytest.importorskip("tensorflow")
+    import tfds_builders.generated_crowds  # noqa: F401
+
+    settings = {"split": "train[2:5]", "data_dir": tmp_path, "builder_kwargs": SMALL}
+    loaded = tfds.as_numpy(tfds.load("generated_crowds/tiny", **settings))
+    for one, other in zip(loaded, tfds.data_source("generated_crowds/tiny", **settings), strict=True):
+        np.testing.assert_equal(one, other)

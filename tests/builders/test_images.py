@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from tests.helpers import crowd, write
+from tests.helpers import ROOT, crowd, write
 from tfds_builders.errors import InputError
 from tfds_builders.images import ResizeRule, read_image
 
@@ -96,3 +96,59 @@ def test_resize_rule(size, resized):
 def test_resizing_twice_changes_nothing(width, height):
     once = ResizeRule().size_for((width, height))
     assert ResizeRule().size_for(once) == once
+
+
+def save_deep_colour(path, values):
+    """Pillow cannot write 16 bits a colour."""
+
+    def chunk(kind, content):
+        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+
+    header = struct.pack(">IIBBBBB", values.shape[1], values.shape[0], 16, 2, 0, 0, 0)
+    rows = b"".join(b"\0" + row.tobytes() for row in values.astype(">u2"))
+    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    return write(path, b"\x89PNG\r\n\x1a\n" + chunks)
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_fewer_bits_in_a_16_bit_file_with_a_hot_pixel(tmp_path, bits):
+    values = np.asarray(PICTURE, np.uint16) << (bits - 8)
+    values[0, 0] = 0xFFFF
+    Image.fromarray(values[..., 0]).save(tmp_path / "grey.png")
+    assert distance(read_image(tmp_path / "grey.png"), np.asarray(PICTURE)[..., :1]) < 0.1
+    assert distance(read_image(save_deep_colour(tmp_path / "colour.png", values)), PICTURE) < 0.1
+
+
+def test_awkward_pictures():
+    folder = ROOT / "tests" / "cases" / "pictures"
+    assert distance(read_image(folder / "12_bits_in_16.png"), read_image(folder / "16_bits_in_16.png")) < 0.5
+    unmarked = (folder / "no_end_marker.jpg").read_bytes()
+    assert distance(read_image(folder / "no_end_marker.jpg"), read_image(unmarked + b"\xff\xd9")) == 0
+    with pytest.raises(InputError, match="damaged"):
+        read_image(unmarked[:-20])
+
+
+def test_an_exif_tag_of_the_wrong_type_does_no_harm(tmp_path):
+    orientation, resolution_as_text = (
+        struct.pack(">HHIHH", 0x112, 3, 1, 6, 0),
+        struct.pack(">HHI", 0x11A, 2, 3) + b"72\0\0",
+    )
+    PICTURE.save(
+        tmp_path / "a.jpg", exif=b"Exif\0\0MM\0*\0\0\0\x08\0\x02" + orientation + resolution_as_text + bytes(4)
+    )
+    assert read_image(tmp_path / "a.jpg").size == (48, 64)
+
+
+def test_heic_is_read_upright(tmp_path):
+    pytest.importorskip("pillow_heif").register_heif_opener()
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    PICTURE.save(tmp_path / "a.heic", quality=100, exif=exif.tobytes())
+    assert distance(read_image(tmp_path / "a.heic"), PICTURE.rotate(-90, expand=True)) < 6
+
+
+def test_bytes_and_binary_files(tmp_path):
+    PICTURE.save(tmp_path / "a.png")
+    with (tmp_path / "a.png").open("rb") as file:
+        for source in (file, (tmp_path / "a.png").read_bytes()):
+            assert distance(read_image(source), PICTURE) == 0

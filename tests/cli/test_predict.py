@@ -1,32 +1,12 @@
-import csv
-import functools
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from PIL import Image
 
-from chs_jax.predict.video import read_frames
-from tests.helpers import ROOT, crowd, relative_error, write
-
-
-@pytest.fixture
-def predict(chs, demo_run, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return functools.partial(chs, "predict", "--model", demo_run / "model", "--precision=float32")
-
-
-def save_crowd(name, heads=40):
-    Path(name).parent.mkdir(parents=True, exist_ok=True)
-    crowd(heads)[0].save(name, "PNG")
-    return name
-
-
-def read_csv(name):
-    return list(csv.DictReader(Path(name).read_text(encoding="utf-8").splitlines(keepends=True)))
+from tests.helpers import ROOT, read_csv, save_crowd, write
 
 
 def test_a_folder_is_counted_in_order_past_a_broken_file(predict, counter):
@@ -91,48 +71,37 @@ def test_help_imports_nothing_heavy():
     assert "numpy" not in imports.stderr
 
 
-def save_video(name, crowds, rotation=0):
-    av = pytest.importorskip("av")
-    with av.open(f"file:{name}", "w", options={"movflags": "faststart"}) as container:
-        stream = container.add_stream("libx264", rate=10, options={"crf": "1"})
-        pictures = [crowd(heads)[0].rotate(-rotation, expand=True) for heads in crowds]
-        stream.codec_context.width, stream.codec_context.height = pictures[0].size
-        stream.set_display_rotation(rotation)
-        for picture in pictures:
-            container.mux(stream.encode(av.VideoFrame.from_image(picture)))
-        container.mux(stream.encode())
-    return name
+@pytest.mark.parametrize(
+    "content", ["image,x,y\na.png,1,2\n", '"path","count","my note"\r\n', "path,count,count_conv\r\n"]
+)
+@pytest.mark.parametrize("command", ["predict --csv", "evaluate --csv", "evaluate --report", "audit --csv"])
+def test_no_command_replaces_a_file_that_it_did_not_write(chs, tmp_path, command, content):
+    name, flag = command.split()
+    mine = write(tmp_path / ("mine.csv" if flag == "--csv" else "mine.html"), content)
+    outcome = chs(name, save_crowd(tmp_path / "a.png") if name == "predict" else "--config=demo", f"{flag}={mine}")
+    assert "chs did not write it" in outcome.err
+    assert mine.read_bytes() == content.encode()
 
 
-@pytest.mark.parametrize("rotation", [0, -90, 180])
-def test_a_video_is_counted_upright_frame_by_frame(predict, counter, rotation):
-    lines = predict(save_video("12:30.MP4", [20, 50, 80], rotation), "--json").lines
-    assert [(line["frame"], line["time"], line["width"]) for line in lines] == [
-        (0, 0, 256),
-        (1, 0.1, 256),
-        (2, 0.2, 256),
-    ]
-    frames = [frame.picture for frame in read_frames("12:30.MP4")]
-    assert [line["count"] for line in lines] == [counter.predict(frame).count for frame in frames]
-    assert relative_error(frames[0], np.asarray(crowd(20)[0], float)) < 0.05
+@pytest.mark.parametrize("command", ["evaluate", "audit"])
+def test_a_command_replaces_its_own_table_and_report(chs, tmp_path, demo_run, command):
+    flags = ["--config=demo", "--config.data.datasets=generated_crowds/tiny", f"--model={demo_run / 'model'}"]
+    for _ in range(2):
+        assert chs(command, *flags, f"--csv={tmp_path / 'a.csv'}", f"--report={tmp_path / 'a.html'}").status == 0
 
 
-def test_a_video_by_interval_with_its_overlay_and_plot(predict):
-    av = pytest.importorskip("av")
-    assert predict(save_video("a.mp4", range(10, 22)), "--interval=0.5", "--heatmaps=out", "--csv=a.csv").status == 0
-    assert [float(row["time"]) for row in read_csv("a.csv")] == [0, 0.5, 1]
-    (overlay,), (plot,) = Path("out").glob("*.mp4"), Path("out").glob("*.counts.png")
-    with av.open(str(overlay)) as container:
-        assert [frame.time for frame in container.decode(video=0)] == [0, 0.5, 1]
-    assert Image.open(plot).width > 500
+def test_a_table_is_replaced_only_by_a_run_that_has_results(predict):
+    predict(save_crowd("a.png"), "--csv=a.csv", "--points")
+    assert predict("mistyped.png", "--csv=a.csv").status == 1
+    assert [row["path"] for row in read_csv("a.csv")] == ["a.png"]
+    Path("a.csv").chmod(0o600)
+    predict(save_crowd("b.png"), "--csv=a.csv")
+    assert ([row["path"] for row in read_csv("a.csv")], Path("a.csv").stat().st_mode & 0o777) == (["b.png"], 0o600)
+    assert not list(Path().glob(".*"))
 
 
-def test_broken_videos_are_reported_and_the_rest_counted(predict):
-    whole = Path(save_video("a.mp4", range(10, 22))).read_bytes()
-    outcome = predict(
-        write(Path("cut.mp4"), whole[: len(whole) * 2 // 3]), write(Path("no.mov"), "no"), save_crowd("a.png")
-    )
-    assert outcome.status == 1
-    assert "cut.mp4" in outcome.err
-    assert "no.mov" in outcome.err
-    assert outcome.out.endswith("a.png\n")
+def test_a_region_outside_the_picture_is_refused(predict):
+    cases = ROOT / "tests" / "cases" / "pictures"
+    outcome = predict(cases / "crowd.png", f"--regions={cases / 'regions_for_4k.json'}")
+    assert (outcome.status, outcome.out) == (1, "")
+    assert "region 'gate' covers no part" in outcome.err

@@ -121,3 +121,24 @@ def test_int8_is_refused_where_it_is_not_faster(counter, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     with pytest.raises(InputError, match="faster only on CPUs"):
         Counter(counter.model, precision="int8")
+
+
+@pytest.mark.parametrize("as_pil", [False, True])
+def test_a_camera_loop_may_reuse_its_buffer(counter, as_pil):
+    frames = [crowd(heads)[0] for heads in (5, 30, 60, 90, 120)]
+
+    def camera():
+        buffer = frames[0].copy() if as_pil else np.array(frames[0])
+        for frame in frames:
+            buffer.paste(frame) if as_pil else np.copyto(buffer, frame)
+            yield buffer
+
+    expected = [counter.predict(frame).count for frame in frames]
+    assert [prediction.count for prediction in counter.predict_many(camera())] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_count_that_is_not_finite_is_an_error(counter):
+    variables = jax.tree.map(np.array, counter.model.variables)
+    variables["params"]["conv_regressor"]["output"]["bias"][0] = np.inf
+    with pytest.raises(InputError, match="not finite"):
+        Counter(dataclasses.replace(counter.model, variables=variables)).predict(crowd()[0])

@@ -13,7 +13,7 @@ from tfds_builders.density import density_map
 RANDOM = Prediction((90, 130), {"conv": np.random.default_rng(0).random((23, 33), np.float32)})
 
 
-@given(st.floats(0, 130), st.floats(0, 90), st.sampled_from([0, 40]))
+@given(st.floats(1, 129), st.floats(1, 89), st.sampled_from([0, 40]))
 def test_regions_that_tile_the_picture_add_up(x, y, margin):
     corners = [(-margin, -margin), (130 + margin, -margin), (130 + margin, 90 + margin), (-margin, 90 + margin)]
     triangles = [[corners[index - 1], corners[index], (x, y)][:: (-1) ** index] for index in range(4)]
@@ -24,7 +24,8 @@ def test_a_region_holds_the_people_under_it():
     l_shape = [(10, 20), (70, 20), (70, 40), (30, 40), (30, 80), (10, 80)]
     under = RANDOM.density[20:40, 10:70].sum() + RANDOM.density[40:80, 10:30].sum()
     assert RANDOM.count_in(l_shape) == pytest.approx(under, rel=1e-5)
-    assert RANDOM.count_in([(200, 0), (300, 0), (250, 50)]) == pytest.approx(0, abs=1e-9)
+    with pytest.raises(InputError, match="covers no part of the 130x90 picture"):
+        RANDOM.count_in([(200, 0), (300, 0), (250, 50)])
     even = Prediction((90, 130), {"conv": np.ones((9, 13), np.float32)})
     assert even.count_in([(3, 7), (103, 7), (50, 67)]) == pytest.approx(100 * 60 / 2 / 100)
 
@@ -36,6 +37,8 @@ def test_a_region_holds_the_people_under_it():
         ('{"a": [[0, 0], [9, 9], [NaN, 0]]}', "region 'a' must be"),
         ('{"a": [[0, 0], [9, 9], [9, 0], [0, 9]]}', "crosses itself"),
         ('{"a": [[0, 0], [0.5, 0], [1, 1]]}', "not fractions"),
+        ('{"a": [[0, 0], [5, 5], [10, 10], [10, 0], [5, 5], [0, 10]]}', "crosses itself"),
+        ('{"a": [[0, 0], [9, 0], [9, 9]], "b": [[0, 0], [1.02, 0], [1, 1]]}', "region 'b' .* not fractions"),
         ('{"a": [], "a": []}', "appears twice"),
         ("[[0, 0], [9, 0], [9, 9]]", "expected an object"),
         ('{"a": ', "cannot be read as JSON"),

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import chs_jax
-from chs_jax.weights.locate import open_model
+from chs_jax.weights.locate import BUNDLED, open_model
 from tests.helpers import EXPECTED, ORACLE_HEADS, ROOT, crowd, relative_error
 from tests.reference import seeded
 
@@ -81,3 +81,18 @@ def test_converting_runs_no_code_from_the_file(chs, tmp_path):
     assert outcome.status == 1
     assert "unsafe" in outcome.err
     assert not (tmp_path / "touched").exists()
+
+
+@pytest.mark.parametrize(
+    ("version", "filler"), [(2, b"\1"), (1, b"\xff" * 64), (1, bytes(10**6))], ids=["a byte", "NaN", "zeros"]
+)
+def test_damaged_weights_of_the_right_length_are_refused(tmp_path, version, filler):
+    folder = shutil.copytree(BUNDLED, tmp_path / "model")
+    if version == 1:
+        description = json.loads((folder / "model.json").read_text()) | {"format_version": 1}
+        del description["weights_sha256"]
+        (folder / "model.json").write_text(json.dumps(description))
+    chs_jax.load(folder)
+    (folder / "weights.safetensors").write_bytes((folder / "weights.safetensors").read_bytes()[: -len(filler)] + filler)
+    with pytest.raises(chs_jax.InputError, match="is damaged"):
+        chs_jax.load(folder)

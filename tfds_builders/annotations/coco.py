@@ -34,9 +34,9 @@ def _add(annotation: Annotation, label: str, person: dict[str, Any], origin: str
     joints = [(x, y) for x, y, visibility in zip(values[::3], values[1::3], values[2::3], strict=True) if visibility]
     has_box = any(person.get("bbox") or [])
     if joints and (len(values) == 3 or not has_box):  # A skeleton of one joint is a head point.
-        annotation.add_centre(label, joints)
+        annotation.add_outline(label, joints)
     elif has_box:
         left, top, width, height = (annotation.number(value, origin) for value in person["bbox"])
-        annotation.add(label, left + width / 2, top + height / 2)
+        annotation.add_outline(label, [(left, top), (left + width, top + height)])
     else:
         raise InputError(f"{origin} has neither a box nor a labelled keypoint. Mend or delete it.")

@@ -33,7 +33,7 @@ def _image_names(task: dict[str, Any]) -> list[str]:
     urls = [urllib.parse.urlsplit(value) for value in task["data"].values() if isinstance(value, str)]
     paths = [urllib.parse.parse_qs(url.query).get("d", [urllib.parse.unquote(url.path)])[0] for url in urls]
     paths = [path for path in paths if path.lower().endswith(IMAGE_SUFFIXES)] or paths
-    return paths + [re.sub("(^|/)[0-9a-f]{8}-", r"\1", path) for path in paths]
+    return paths + [re.sub("^.*/[0-9a-f]{8}-|^[0-9a-f]{8}-", "", path) for path in paths]
 
 
 def _add_regions(annotation: Annotation, results: list[dict[str, Any]]) -> None:
@@ -42,16 +42,26 @@ def _add_regions(annotation: Annotation, results: list[dict[str, Any]]) -> None:
     for index, result in enumerate(results):
         if result["type"].startswith("brush"):
             raise InputError(f"{annotation.origin}: a brush mask cannot be counted. Label with keypoints or boxes.")
-        if result.get("value", {}).keys() & {"x", "points"}:
+        if result.get("value", {}).keys() & {"x", "points", "vertices"}:
             annotation.set_size(result["original_width"], result["original_height"])
             regions.setdefault(result.get("id", index), {}).update(result["value"])
+    for index, result in enumerate(results):
+        # What is drawn records the image's size. A choice or a remark does not.
+        if "original_width" in result and result.get("id", index) not in regions:
+            raise InputError(
+                f"{annotation.origin}: a {result['type']} result cannot be counted. Use keypoints or boxes."
+            )
+        if not regions and re.search("[1-9]", str([result.get("value", {}).get(key) for key in ("number", "text")])):
+            raise InputError(f"{annotation.origin} has a number but no points. Mark each head, or leave the image out.")
     for region in regions.values():
+        if "vertices" in region:
+            region["points"] = [(vertex["x"], vertex["y"]) for vertex in region["vertices"]]
         label = next((names[0] for key, names in region.items() if key.endswith("labels") and names), "")
         corners = [_in_pixels(annotation, *corner) for corner in region.get("points") or [(region["x"], region["y"])]]
         if "height" in region:  # A rectangle, which turns about its top-left corner. A keypoint has a width only.
             turn = cmath.rect(1, math.radians(region.get("rotation", 0)))
             corners.append(corners[0] + turn * _in_pixels(annotation, region["width"], region["height"]))
-        annotation.add_centre(label, [(corner.real, corner.imag) for corner in corners])
+        annotation.add_outline(label, [(corner.real, corner.imag) for corner in corners])
 
 
 def _in_pixels(annotation: Annotation, x: Any, y: Any) -> complex:

@@ -15,10 +15,10 @@ def read(file: SourceFile, content: Any) -> list[Annotation]:
     annotation = Annotation([file.path.stem, content.get("imagePath") or ""], str(file))
     annotation.set_size(content.get("imageWidth"), content.get("imageHeight"))
     for shape in content["shapes"]:
-        label, points = shape["label"], shape["points"]
+        label, points, group = shape["label"], shape["points"], shape.get("group_id")
         if shape.get("shape_type") == "points":
             for x, y in points:
-                annotation.add(label, x, y)
+                annotation.add(label, x, y, group=group)
         else:  # A circle is stored as its centre and a point on its rim.
-            annotation.add_centre(label, points[:1] if shape.get("shape_type") == "circle" else points)
+            annotation.add_outline(label, points[:1] if shape.get("shape_type") == "circle" else points, group=group)
     return [annotation]

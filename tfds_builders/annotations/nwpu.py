@@ -19,9 +19,9 @@ def read(file: SourceFile, content: Any) -> list[Annotation]:
     # CCLabeler's boxes, which are objects, are further people. NWPU's, which are lists, repeat its points.
     for box in content.get("boxes") or []:
         if isinstance(box, dict):
-            annotation.add_centre("", [(box["sx"], box["sy"]), (box["ex"], box["ey"])])
+            annotation.add_outline("", [(box["sx"], box["sy"]), (box["ex"], box["ey"])])
         elif not content["points"]:
-            annotation.add_centre("", [box[:2], box[2:]])
-    if content.get("human_num") and not annotation.coordinates:
+            annotation.add_outline("", [box[:2], box[2:]])
+    if content.get("human_num") and not annotation.labels:
         raise InputError(f"{file} says that there are {content['human_num']} people, but marks none of them.")
     return [annotation]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from tfds_builders.decoding import decode_text
 from tfds_builders.errors import InputError
 from tfds_builders.sources import SourceFile
 
@@ -11,11 +12,9 @@ _AMBIGUOUS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def read_text(file: SourceFile) -> str:
-    try:
-        return file.read().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{file}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from error
+    if (content := decode_text(file.read())) is None:
+        raise InputError(f"{file} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return content
 
 
 def is_number(text: str) -> bool:

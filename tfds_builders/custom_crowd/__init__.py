@@ -1,5 +1,5 @@
 """Registers `custom_crowd`."""
 
-from tfds_builders.custom_crowd.builder import CustomCrowd
+from tfds_builders.custom_crowd.custom_crowd_dataset_builder import CustomCrowd
 
 __all__ = ["CustomCrowd"]

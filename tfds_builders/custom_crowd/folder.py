@@ -1,124 +1,143 @@
-"""Reads a folder of the user's own images and labels."""
+"""Reads a folder of the user's own images and labels, and says what it has decided."""
 
-import hashlib
-import re
+import collections
+import dataclasses
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
 import numpy as np
 
-from tfds_builders.annotations.base import Annotation, NotLabelsError
-from tfds_builders.annotations.formats import LABEL_SUFFIXES, read_annotations
+from tfds_builders.annotations.base import FRACTIONS, Annotation, Relative
+from tfds_builders.custom_crowd.label_files import read_labels
 from tfds_builders.custom_crowd.matching import ImageFinder
+from tfds_builders.custom_crowd.splitting import assign_splits, listed_splits
 from tfds_builders.errors import InputError
 from tfds_builders.images import IMAGE_SUFFIXES, Drawing
+from tfds_builders.placement import read_header
 from tfds_builders.records import Sample
-from tfds_builders.sources import SourceFile
+from tfds_builders.sources import SourceFile, without_unpacked_archives
 
-_SPLIT_FOLDERS = {"train": "train(ing)?", "validation": "val(id(ation)?)?", "test": "test(ing)?"}
-# Notes and lists that come with data sets.
-_NOT_LABELS = r"(readme|licen[cs]e|notes?|classes|image_labels|train|val|test)(\..*)?\.txt"
+BOXES = ("auto", "heads", "bodies")
+# Height over width. The median box of a head has about 1.2, and that of a whole body 2 or more.
+_BODY_SHAPE = 1.6
+_MEASURED_IMAGES = 100
+# A fraction of the image may be a little over 1, where the click was beyond its edge.
+_LARGEST_FRACTION = 1.1
+_NAMED_FILES = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Choices:
+    """What the user may say about the labels. `CustomCrowd` describes each."""
+
+    labels: tuple[str, ...] = ()
+    ignore_exif: bool = False
+    boxes: str = "auto"
+
+    def __post_init__(self) -> None:
+        if self.boxes not in BOXES:
+            raise InputError(f"boxes must be one of {BOXES}, not {self.boxes!r}.")
 
 
 def read_folder(
-    files: Sequence[SourceFile], root: PurePosixPath, labels: Sequence[str], *, ignore_exif: bool
-) -> dict[str, list[Sample]]:
+    files: Sequence[SourceFile], root: PurePosixPath, choices: Choices
+) -> tuple[dict[str, list[Sample]], list[str]]:
+    """The samples by split, and notes for the user to check."""
+    files, archives = without_unpacked_archives(files)
     images = [file for file in files if file.path.suffix.lower() in IMAGE_SUFFIXES and not Drawing.is_one(file.path)]
     if not images:
-        return {}
-    annotations = _annotations_by_image(files, images)
-    counted = _counted_labels(list(annotations.values()), labels)
+        return {}, []
+    finder = ImageFinder(images, root)
+    reading = read_labels(files, images, finder)
+    annotations = {image: reading.labels[image].annotation for image in images}
+    counted = _counted_labels(list(annotations.values()), choices.labels)
+    bodies, box_notes = _whole_bodies(annotations, counted, choices.boxes)
     samples = [
         Sample(
             _name(image, root),
             image,
-            annotations[image].points(counted),
-            annotations[image].size_wh,
-            ignore_exif or annotations[image].ignores_exif,
+            _checked_points(annotation, counted, bodies),
+            annotation.size_wh,
+            choices.ignore_exif or annotation.ignores_exif,
         )
-        for image in images
+        for image, annotation in annotations.items()
     ]
-    everyone = np.concatenate([annotations[image].points(counted) for image in images])
-    if everyone.any() and np.abs(everyone).max() <= 1:
-        raise InputError(f"Every point in {root} lies within one pixel. Give pixels, not fractions of the image.")
-    return _split(samples)
+    label_files = {own.file for own in reading.labels.values()}
+    lists = listed_splits([file for file in files if file not in label_files], finder)
+    splits, split_note = assign_splits(samples, reading.labels, lists.values())
 
-
-def _annotations_by_image(files: Sequence[SourceFile], images: list[SourceFile]) -> dict[SourceFile, Annotation]:
-    finder = ImageFinder(images)
-    found: dict[SourceFile, Annotation] = {}
-    formats: dict[str, SourceFile] = {}
-    passed_over = []
-    for file in files:
-        if file.path.suffix.lower() not in LABEL_SUFFIXES or re.fullmatch(_NOT_LABELS, file.path.name.lower()):
-            continue
-        try:
-            name, annotations = read_annotations(file)
-        except NotLabelsError as error:  # Harmless, unless it leaves an image without labels.
-            passed_over.append(str(error))
-            continue
-        formats.setdefault(name, file)
-        if len(formats) > 1:
-            mix = " and ".join(f"{name} ({example})" for name, example in formats.items())
-            raise InputError(f"The labels are a mix of formats: {mix}. Keep one, and move the other out of the folder.")
-        for annotation in annotations:
-            image = finder.find(annotation, file)
-            if found.setdefault(image, annotation) is not annotation:
-                raise InputError(f"{image} is labelled twice: {found[image].origin} and {annotation.origin}. Keep one.")
-    if unlabelled := [image for image in images if image not in found]:
-        others = f", nor have {len(unlabelled) - 1} more images" if len(unlabelled) > 1 else ""
-        raise InputError(
-            f"{unlabelled[0]} has no labels{others}. Label it or move it out of the folder. If nobody is in it, say so "
-            f"with an empty label file, or in a CSV with a row that leaves x and y blank. {' '.join(passed_over[:3])}"
-        )
-    return found
+    notes = [f"The labels are in the format {reading.format}.", split_note, *box_notes]
+    notes += dict.fromkeys(note for annotation in annotations.values() for note in annotation.notes)
+    notes += [f"Passed over {archive}, which is also there unpacked." for archive in archives]
+    if unread := [error for file, error in reading.passed_over.items() if file not in lists]:
+        notes += [f"Passed over a file: {error}" for error in unread[:_NAMED_FILES]]
+        notes += [f"Passed over {len(unread) - _NAMED_FILES} more."] * (len(unread) > _NAMED_FILES)
+    if empty := sum(sample.points_xy is not None and not sample.points_xy.size for sample in samples):
+        notes.append(f"{empty} of {len(samples)} images have nobody in them. Take out any that are not labelled yet.")
+    return splits, notes
 
 
 def _counted_labels(annotations: list[Annotation], chosen: Sequence[str]) -> set[str]:
-    examples = {label: annotation.origin for annotation in annotations for label in annotation.coordinates}
-    plain = {label: label.casefold() for label in examples}
-    listing = ", ".join(map(repr, sorted(examples)))
+    plain = {label: label.casefold() for annotation in annotations for label in annotation.labels}
+    listing = ", ".join(map(repr, sorted(plain)))
     if "*" in chosen or (not chosen and len(set(plain.values())) <= 1):
-        return set(examples)
+        return set(plain)
     if not chosen:
+        likeliest = min(plain, key=lambda label: (plain[label] not in ("head", "person", "people"), label))
         raise InputError(
             f"There are several labels: {listing}. Say which of them are people, as in "
-            f"--config.data.labels={max(examples)}, or count all with --config.data.labels='*' (in Python: labels=)."
+            f"--config.data.labels={likeliest!r}, or count all with --config.data.labels='*' (in Python: labels=)."
         )
     for name in chosen:
         if name.casefold() not in plain.values():
             raise InputError(f"data.labels: nothing is labelled {name!r}. The labels in use are {listing}.")
-    return {label for label in examples if plain[label] in map(str.casefold, chosen)}
+    return {label for label in plain if plain[label] in map(str.casefold, chosen)}
+
+
+def _whole_bodies(
+    annotations: Mapping[SourceFile, Annotation], counted: set[str], boxes: str
+) -> tuple[set[str], list[str]]:
+    """The labels whose outlines are of whole bodies, judged by their median shape, and a note for each label."""
+    outlined = collections.defaultdict(list)
+    for image, annotation in annotations.items():
+        for label in {shape.label for shape in annotation.shapes if shape.right > shape.left} & counted:
+            outlined[label].append(image)
+    bodies, notes = set(), []
+    for label, images in sorted(outlined.items()):
+        some = images[:: len(images) // _MEASURED_IMAGES + 1]
+        shape = np.median([ratio for image in some for ratio in _shapes(image, annotations[image], label)])
+        is_body = boxes == "bodies" or (boxes == "auto" and shape >= _BODY_SHAPE)
+        bodies |= {label} if is_body else set()
+        kind, place, other = (
+            ("whole bodies", "near the top", "heads") if is_body else ("heads", "at the centre", "bodies")
+        )
+        notes.append(
+            f"The outlines{f' labelled {label!r}' * bool(label)} are {shape:.1f} times as tall as wide. They are taken "
+            f"for {kind}, with the point {place}. If that is wrong, set --config.data.boxes={other}."
+        )
+    return bodies, notes
+
+
+def _shapes(image: SourceFile, annotation: Annotation, label: str) -> list[float]:
+    """Height over width, in pixels."""
+    width, height = read_header(image).upright_wh if isinstance(annotation.size_wh, Relative) else (1, 1)
+    own = (shape for shape in annotation.shapes if shape.label == label and shape.right > shape.left)
+    return [(shape.bottom - shape.top) * height / ((shape.right - shape.left) * width) for shape in own]
+
+
+def _checked_points(annotation: Annotation, counted: set[str], bodies: set[str]) -> np.ndarray:
+    points_xy = annotation.points(counted, bodies)
+    in_first_pixel = (np.abs(points_xy) <= _LARGEST_FRACTION).all(axis=1)
+    if annotation.size_wh != FRACTIONS and (points_xy[in_first_pixel] % 1).any() and in_first_pixel.mean() > 0.5:
+        raise InputError(
+            f"{annotation.origin}: the points lie within one pixel. Give pixels, not fractions of the image, or "
+            "name the columns x_norm and y_norm."
+        )
+    return points_xy
 
 
 def _name(image: SourceFile, root: PurePosixPath) -> str:
     """The path within the folder, as valid text."""
     relative = str(image.path.relative_to(root)).encode(errors="backslashreplace").decode()
     return unicodedata.normalize("NFC", relative)
-
-
-def _split(samples: list[Sample]) -> dict[str, list[Sample]]:
-    """Honours split folders. Where there are none, each file name decides for itself, so adding images moves none."""
-    given = [split_folder(sample.name) for sample in samples]
-    if any(given) and not all(given):
-        stray = samples[given.index(None)].image
-        raise InputError(f"{stray} is in no train, val or test folder, though other images are. Move it into one.")
-    splits: dict[str, list[Sample]] = {split: [] for split in _SPLIT_FOLDERS}
-    has_validation = "validation" in given
-    for sample, split in zip(samples, given, strict=True):
-        tenth = int.from_bytes(hashlib.sha256(PurePosixPath(sample.name).name.encode()).digest()) % 10
-        if split is None:
-            split = {0: "validation", 1: "test"}.get(tenth, "train")
-        elif split == "train" and tenth == 0 and not has_validation:
-            split = "validation"
-        splits[split].append(sample)
-    return splits
-
-
-def split_folder(name: str) -> str | None:
-    for folder in PurePosixPath(name.lower()).parent.parts:
-        for split, pattern in _SPLIT_FOLDERS.items():
-            if re.fullmatch(rf"{pattern}([-_ ]?(data|set|images|\d{{4}}))?(\.zip)?", folder):
-                return split
-    return None

@@ -1,5 +1,5 @@
 """Registers `generated_crowds`."""
 
-from tfds_builders.generated_crowds.builder import GeneratedCrowds
+from tfds_builders.generated_crowds.generated_crowds_dataset_builder import GeneratedCrowds
 
 __all__ = ["GeneratedCrowds"]

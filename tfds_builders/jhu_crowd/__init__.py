@@ -1,5 +1,5 @@
 """Registers `jhu_crowd`."""
 
-from tfds_builders.jhu_crowd.builder import JhuCrowd
+from tfds_builders.jhu_crowd.jhu_crowd_dataset_builder import JhuCrowd
 
 __all__ = ["JhuCrowd"]

@@ -1,5 +1,5 @@
 """Registers `nwpu_crowd`."""
 
-from tfds_builders.nwpu_crowd.builder import NwpuCrowd
+from tfds_builders.nwpu_crowd.nwpu_crowd_dataset_builder import NwpuCrowd
 
 __all__ = ["NwpuCrowd"]

@@ -1,5 +1,5 @@
 """Registers `shanghaitech/part_a` and `shanghaitech/part_b`."""
 
-from tfds_builders.shanghaitech.builder import Shanghaitech
+from tfds_builders.shanghaitech.shanghaitech_dataset_builder import Shanghaitech
 
 __all__ = ["Shanghaitech"]

@@ -1,0 +1,52 @@
+"""The user's own folder of images and labels."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from etils import epath
+
+from tfds_builders.builder import CrowdBuilder
+from tfds_builders.custom_crowd.folder import Choices, read_folder
+from tfds_builders.errors import InputError
+from tfds_builders.records import Sample
+from tfds_builders.sources import SourceFile, absolute
+
+
+class CustomCrowd(CrowdBuilder):
+    """Recognises the labels' format by itself. Each source is prepared in a folder of its own.
+
+    Args:
+        labels: The label names that count as people, or "*" for all. Needed only where there are several.
+        ignore_exif: Whether the labelling tool showed photos as stored, without turning them upright.
+        boxes: Whether boxes are around "heads" or whole "bodies". With "auto", their shape decides.
+    """
+
+    RULES_VERSION = 2
+
+    def __init__(
+        self,
+        *,
+        source: epath.PathLike | None = None,
+        labels: Sequence[str] = (),
+        ignore_exif: bool = False,
+        boxes: str = Choices.boxes,
+        **kwargs: Any,
+    ) -> None:
+        if not source:
+            raise InputError("Name your folder of images and labels: --config.data.source=DIR (in Python: source=).")
+        self._root = absolute(source)
+        self._choices = Choices((labels,) if isinstance(labels, str) else tuple(labels), ignore_exif, boxes)
+        super().__init__(source=source, **kwargs)
+        self._original_state.update(dataclasses.asdict(self._choices))
+
+    def find_samples(self, files: list[SourceFile]) -> dict[str, list[Sample]]:
+        splits, self._notes = read_folder(files, self._root, self._choices)
+        return splits
+
+    def _identity(self) -> str:
+        identity = repr((str(self._root), sorted(self._choices.labels), self._choices.ignore_exif))
+        return identity if self._choices.boxes == Choices.boxes else f"{identity} {self._choices.boxes}"
+
+    def _missing_data_message(self, manual_dir: epath.Path) -> str:
+        return f"Found no images in {self.source}. Give the folder that holds both your images and their labels."

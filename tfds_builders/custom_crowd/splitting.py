@@ -1,0 +1,151 @@
+"""Puts each image into the split that the user has given it, however that was said, or else draws one."""
+
+import collections
+import dataclasses
+import hashlib
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import PurePosixPath
+
+from tfds_builders.annotations.base import Annotation
+from tfds_builders.annotations.columns import find_columns
+from tfds_builders.custom_crowd.label_files import Labelled
+from tfds_builders.custom_crowd.matching import ImageFinder, NoImageError
+from tfds_builders.decoding import decode_text
+from tfds_builders.errors import InputError
+from tfds_builders.images import IMAGE_SUFFIXES
+from tfds_builders.records import ALL, Sample
+from tfds_builders.sources import SourceFile
+
+# From the least to the most held out.
+_SPLITS = {"train": "train(ing|val)?", "validation": "val(id(ation)?)?", "test": "test(ing)?"}
+_LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".lst", ".list")
+
+
+def named_split(name: str) -> str | None:
+    """The split that one of the name's words is, as in `images_train`, `TestData` or `val2017`."""
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    named = {
+        split
+        for split, pattern in _SPLITS.items()
+        if any(re.fullmatch(f"{pattern}(data|set|images|list)?", word) for word in words)
+    }
+    return named.pop() if len(named) == 1 else None
+
+
+def _plainly_named_split(name: str) -> str | None:
+    """Unlike `train_station`, such a name can mean nothing else."""
+    pattern = rf"({'|'.join(_SPLITS.values())})([-_ ]?(data|set|images|list|\d{{4}}))?(\.zip)?"
+    return named_split(name.lower()) if re.fullmatch(pattern, name.lower()) else None
+
+
+def listed_splits(files: Iterable[SourceFile], finder: ImageFinder) -> dict[SourceFile, dict[SourceFile, str]]:
+    """The files that are lists of images, such as test.txt or a table with a split column, and what each says."""
+    lists: dict[SourceFile, dict[SourceFile, str]] = collections.defaultdict(dict)
+    missing = []
+    for file in files:
+        for origin, name, split in _entries(file) if file.path.suffix.lower() in _LIST_SUFFIXES else ():
+            try:
+                image = finder.find(Annotation([name], origin), file)
+                lists[file][image] = split
+            except NoImageError as error:
+                missing += [error] * name.lower().endswith(IMAGE_SUFFIXES)
+    # Without a list for training, an image whose name is mistyped would be trained on.
+    if missing and not any("train" in own.values() for own in lists.values()):
+        raise missing[0]
+    return lists
+
+
+def _entries(file: SourceFile) -> Iterable[tuple[str, str, str]]:
+    content, split = decode_text(file.read()) or "", named_split(file.path.stem)
+    if file.path.suffix.lower() == ".json":  # An array of names, or an object with one for each split.
+        for key, names in re.findall(r'(?:\A\s*|"(\w+)"\s*:\s*)\[([^][{}]*)\]', content):
+            if own := named_split(key) if key else split:
+                yield from ((str(file), name, own) for name in re.findall(r'"([^"]*)"', names))
+        return
+    columns: dict[str, int] = {}
+    for number, line in enumerate(content.splitlines(), start=1):
+        cells = [cell.strip(' "') for cell in re.split("[,;\t]", line)]
+        if not columns and "image" in (header := find_columns(cells)):
+            columns = header
+        elif line.strip() and len(cells) > max(columns.values(), default=0):
+            own = named_split(cells[columns["split"]]) if "split" in columns else split
+            name = cells[columns.get("image", 0)]
+            # What follows the name after a space is a label file or a count.
+            bare = re.match(rf"(?i).*?({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b|.*?(?=( +-?\d+)*$)", name)
+            if own and bare:
+                yield f"{file}, line {number}", bare[0], own
+
+
+def assign_splits(
+    samples: Sequence[Sample], labels: Mapping[SourceFile, Labelled], lists: Iterable[Mapping[SourceFile, str]]
+) -> tuple[dict[str, list[Sample]], str]:
+    """Also returns how, in words. An image that is given several splits goes into the most held out of them."""
+    signs = _signs(samples, labels, lists)
+    given: dict[SourceFile, str] = {}
+    for image, split in (pair for sign in signs.values() for pair in sign):
+        given[image] = max(split, given.get(image, split), key=list(_SPLITS).index)
+    source = " and ".join(signs)
+    if "train" in given.values() and (stray := next((own for own in samples if own.image not in given), None)):
+        raise InputError(
+            f"{stray.image} is in no train, val or test split, though others are by {source}. Add it to one."
+        )
+    repeats = collections.Counter(PurePosixPath(sample.name).name for sample in samples)
+    has_validation = "validation" in given.values()
+    splits: dict[str, list[Sample]] = {split: [] for split in _SPLITS}
+    for sample in samples:
+        # Each name decides for itself, so adding images moves none.
+        file_name = PurePosixPath(sample.name).name
+        tenth = (
+            int.from_bytes(hashlib.sha256((sample.name if repeats[file_name] > 1 else file_name).encode()).digest())
+            % 10
+        )
+        split, drawn_from = given.get(sample.image, "train"), None
+        if not given:
+            split, drawn_from = {0: "validation", 1: "test"}.get(tenth, "train"), ALL
+        elif split == "train" and tenth == 0 and not has_validation:
+            split, drawn_from = "validation", "train"
+        splits[split].append(dataclasses.replace(sample, drawn_from=drawn_from))
+    return (
+        splits,
+        f"The splits follow {source}." if given else "No split is given, so one is drawn by the images' names.",
+    )
+
+
+def _signs(
+    samples: Sequence[Sample], labels: Mapping[SourceFile, Labelled], lists: Iterable[Mapping[SourceFile, str]]
+) -> dict[str, list[tuple[SourceFile, str]]]:
+    """For each way of giving splits that is in use, the images and their splits."""
+
+    def by_folder(name: str, read: Callable[[str], str | None]) -> str | None:
+        return next(filter(None, map(read, PurePosixPath(name).parent.parts)), None)
+
+    # A word in a name is a sign only if other names have another split's word.
+    loose = {
+        "the folders' names": [
+            by_folder(own.name, _plainly_named_split) or by_folder(own.name, named_split) for own in samples
+        ],
+        "the label files' names": [named_split(labels[own.image].file.path.stem) for own in samples],
+        "the label folders' names": [named_split(labels[own.image].file.path.parent.name) for own in samples],
+        "the images' names": [named_split(PurePosixPath(own.name).stem) for own in samples],
+    }
+    signs = {way: splits for way, splits in loose.items() if len(set(splits) - {None}) > 1}
+    if not all(signs.get("the images' names", [])):
+        signs = {way: splits for way, splits in signs.items() if way != "the images' names"}
+    signs.setdefault("the folders' names", [by_folder(own.name, _plainly_named_split) for own in samples])
+    signs["the label files' split field"] = [_field_split(labels[own.image].annotation) for own in samples]
+    found: dict[str, list[tuple[SourceFile, str]]] = {}
+    for way, splits in signs.items():
+        pairs = [(own.image, split) for own, split in zip(samples, splits, strict=True) if split]
+        if pairs and pairs not in found.values():
+            found[way] = pairs
+    return found | (
+        {"the lists of images": pairs} if (pairs := [pair for own in lists for pair in own.items()]) else {}
+    )
+
+
+def _field_split(annotation: Annotation) -> str | None:
+    split = named_split(annotation.split)
+    if not split and annotation.split.lower() not in ("", "default"):  # CVAT's word for no split.
+        raise InputError(f"{annotation.origin}: the split {annotation.split!r} is not train, val or test. Rename it.")
+    return split
