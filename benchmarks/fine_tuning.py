@@ -14,11 +14,14 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 import chs_jax
 from benchmarks import cameras
 from benchmarks.survival import MAIN
 from chs_jax.data import datasets
-from chs_jax.evaluation.scores import score_images, summarise
+from chs_jax.evaluation.scores import ImageScore, score_images
+from chs_jax.training.verdict import mean_errors
 
 _SCORED_IMAGES = 60
 
@@ -39,8 +42,28 @@ def fine_tune(folder: Path, workdir: Path, flags: list[str]) -> tuple[float, str
     return time.perf_counter() - start, json.loads(printed.stdout)["verdict"]
 
 
-def mae(model: Path | None, items: list[datasets.Item]) -> float:
-    return summarise(score_images(chs_jax.load(model), items))["mae"]
+def scores_of(model: Path | None, items: list[datasets.Item]) -> list[ImageScore]:
+    return score_images(chs_jax.load(model), items)
+
+
+def mae(scores: list[ImageScore]) -> str:
+    return f"{mean_errors(scores)[0]:.2f}"
+
+
+def print_verdict_rates(pairs: list[tuple[list[ImageScore], list[ImageScore]]]) -> None:
+    """Each pair is a worse and a better model's scores. How often would a few of the images call either one better?"""
+    print("\n| Held-out images | By the counts alone: the better model, the worse | With the regions too |")
+    rng = random.Random(0)
+    for images in (1, 3, 6, 30):
+        changes = []
+        for worse, better in pairs * 200:
+            drawn = rng.sample(range(len(worse)), images)
+            changes.append(
+                mean_errors([better[index] for index in drawn]) - mean_errors([worse[index] for index in drawn])
+            )
+        signs = np.sign(changes)
+        rates = [(signs[:, :measures] == sign).all(axis=1).mean() for measures in (1, 2) for sign in (-1, 1)]
+        print("| {} | {:.0%}, {:.1%} | {:.0%}, {:.1%} |".format(images, *rates))
 
 
 def main() -> None:
@@ -54,8 +77,9 @@ def main() -> None:
     flags, overrides = parser.parse_known_args()
     known = cameras.bus_platforms(flags.brt) | cameras.classrooms(flags.scut)
     part_b = datasets.items_of(datasets.prepare("shanghaitech/part_b", source=flags.source), "test")[:_SCORED_IMAGES]
-    print(f"Part B before: {mae(None, part_b):.1f}\n")
+    print(f"Part B before: {mae(scores_of(None, part_b))}\n")
     print("| Camera | Frames | Seed | Before | After | Seconds | Part B after | Verdict |")
+    pairs = []
     with tempfile.TemporaryDirectory() as scratch:
         for name in flags.cameras:
             camera = known[name]
@@ -64,7 +88,7 @@ def main() -> None:
             )
             builder = datasets.prepare("custom_crowd", source=str(later), cache=scratch)
             scored = [item for split in builder.index for item in datasets.items_of(builder, split)]
-            before = mae(None, scored)
+            before = scores_of(None, scored)
             for frames, seed in itertools.product(flags.frames, flags.seeds):
                 place = Path(scratch, name, f"{frames}-{seed}")
                 labelled = random.Random(seed).sample(camera.earlier, min(frames, len(camera.earlier)))
@@ -72,17 +96,11 @@ def main() -> None:
                 seconds, verdict = fine_tune(
                     folder, place / "run", [f"--config.seed={seed}", f"--config.data.cache={scratch}", *overrides]
                 )
-                errors = [mae(place / "run", items) for items in (scored, part_b)]
-                cells = [
-                    name,
-                    len(labelled),
-                    seed,
-                    f"{before:.1f}",
-                    f"{errors[0]:.1f}",
-                    f"{seconds:.0f}",
-                    f"{errors[1]:.1f}",
-                ]
+                after, on_part_b = (scores_of(place / "run", items) for items in (scored, part_b))
+                cells = [name, len(labelled), seed, mae(before), mae(after), f"{seconds:.0f}", mae(on_part_b)]
                 print("|", " | ".join(map(str, [*cells, "worse" if "WORSE" in verdict else "better"])), "|", flush=True)
+                pairs.append((before, after) if mean_errors(after)[0] < mean_errors(before)[0] else (after, before))
+    print_verdict_rates(pairs)
 
 
 if __name__ == "__main__":

@@ -2,9 +2,18 @@
 
 from collections.abc import Sequence
 
-from chs_jax.evaluation.scores import ImageScore, difference, images_in_words, summarise, with_interval
+import numpy as np
+from jaxtyping import Float
 
-_REGIONS = "game2"
+from chs_jax.evaluation.metrics import GAME_LEVELS
+from chs_jax.evaluation.scores import MEAN, ImageScore, difference, images_in_words, with_interval
+
+_SIXTEEN_REGIONS = GAME_LEVELS.index(2)
+
+
+def mean_errors(scores: Sequence[ImageScore]) -> Float[np.ndarray, "2"]:
+    """Of the counts, and of each picture's 16 regions added up."""
+    return np.mean([(abs(own.error), own.grid_errors[MEAN][_SIXTEEN_REGIONS]) for own in scores], axis=0)
 
 
 def verdict(before: Sequence[ImageScore], after: Sequence[ImageScore], seen_before: int) -> str:
@@ -13,13 +22,13 @@ def verdict(before: Sequence[ImageScore], after: Sequence[ImageScore], seen_befo
     One image's count can be right by luck, as errors cancel. The errors in its 16 regions seldom are, so the new model
     is called better only if they have fallen too.
     """
-    old, new, change = summarise(before), summarise(after), difference(after, before)
+    old, new, change = mean_errors(before), mean_errors(after), difference(after, before)
     sentences = [
-        f"On {images_in_words(len(after))} that this run did not train on, the count was off by {old['mae']:.1f} "
-        f"people on average before, and is off by {new['mae']:.1f} now.",
-        f"Added up over 16 regions of each picture, the errors went from {old[_REGIONS]:.1f} to {new[_REGIONS]:.1f}.",
+        f"On {images_in_words(len(after))} that this run did not train on, the count was off by {old[0]:.1f} "
+        f"people on average before, and is off by {new[0]:.1f} now.",
+        f"Added up over 16 regions of each picture, the errors went from {old[1]:.1f} to {new[1]:.1f}.",
     ]
-    counts_better, places_better = (new[key] < old[key] for key in ("mae", _REGIONS))
+    counts_better, places_better = new < old
     if counts_better and places_better:
         sentences.append("The fine-tuned model is better on these images, though it may be worse on other scenes.")
     elif places_better:

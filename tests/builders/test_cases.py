@@ -142,6 +142,14 @@ def test_whole_bodies_give_a_point_at_the_head_unless_the_user_says_otherwise(re
     assert points(read(lay_out(files), labels=["person"], boxes="heads")) == [[[25, 50]]]
 
 
+def test_in_yolo_an_image_without_a_file_is_empty_but_not_one_with_a_faulty_file(read, lay_out):
+    box = "0 0.5 0.5 0.1 0.1"
+    files = {"a.jpg": None, "a.txt": box, "b.jpg": None, "b.txt": box, "c.jpg": None, "gone.txt": box}
+    assert points(read(lay_out(files))) == [[[32, 24]], [[32, 24]], []]
+    with pytest.raises(InputError, match=r"c\.txt, line 1"):
+        read(lay_out({"c.txt": "0 0.5 0.5 0.1"}))
+
+
 def test_a_label_in_brackets_can_be_selected(chs, lay_out):
     folder = lay_out({"a.jpg": None, "l.csv": "image,x,y,label\na.jpg,5,5,person (crowd)\na.jpg,6,6,car"})
     flags = ["--config=custom", f"--config.data.source={folder}", "--config.data.labels=person (crowd)", "--json"]

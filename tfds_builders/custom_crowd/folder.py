@@ -19,8 +19,8 @@ from tfds_builders.records import Sample
 from tfds_builders.sources import SourceFile, without_unpacked_archives
 
 BOXES = ("auto", "heads", "bodies")
-# Height over width. The median box of a head has about 1.2, and that of a whole body 2 or more.
-_BODY_SHAPE = 1.6
+# Height over width. The median is 1.1 to 1.3 for heads, and from 1.6 for the people in everyday photos.
+_BODY_SHAPE = 1.45
 _MEASURED_IMAGES = 100
 # A fraction of the image may be a little over 1, where the click was beyond its edge.
 _LARGEST_FRACTION = 1.1

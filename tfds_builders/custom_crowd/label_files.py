@@ -59,9 +59,11 @@ def read_labels(files: Sequence[SourceFile], images: Sequence[SourceFile], finde
         mix = " and ".join(f"{name} ({found[0][1].file})" for name, found in by_format.items())
         raise InputError(f"The labels are a mix of formats: {mix}. Keep one, and move the other out of the folder.")
     name = next(iter(by_format or orphans), "text")
-    if name in orphans:
-        raise orphans[name]
     labels = empty | _once_each(by_format[name])
+    if name == "YOLO" and 2 * len(labels) > len(images):
+        labels |= _backgrounds([image for image in images if image not in labels], passed_over)
+    elif name in orphans:
+        raise orphans[name]
     _check_all_labelled([image for image in images if image not in labels], passed_over)
     if name == "YOLO":
         _name_classes(labels, yolo.class_names(files))
@@ -94,6 +96,17 @@ def _check_all_labelled(unlabelled: list[SourceFile], passed_over: dict[SourceFi
         f"{causes}{unlabelled[0]} has no labels{others}. Label it or move it out of the folder. If nobody is in it, "
         "say so with an empty label file, or in a CSV with a row that leaves x and y blank."
     )
+
+
+def _backgrounds(images: list[SourceFile], passed_over: dict[SourceFile, InputError]) -> dict[SourceFile, Labelled]:
+    """By YOLO's convention an image without a file is empty. One whose file could not be read is not."""
+    unread = {file.path.stem.lower() for file in passed_over}
+    note = f"{len(images)} images have no label file, which in YOLO means that nobody is in them."
+    return {
+        image: Labelled(image, Annotation([image.path.name], str(image), notes=[note]))
+        for image in images
+        if image.path.stem.lower() not in unread
+    }
 
 
 def _name_classes(labels: dict[SourceFile, Labelled], names: dict[str, str]) -> None:
