@@ -27,7 +27,6 @@ RECIPE: dict[str, Any] = {
     "data.min_scale": 1.0,
     "data.max_scale": 1.0,
     "data.grey_probability": 0.0,
-    "data.flip_probability": 0.0,
     "data.person_probability": 0.5,
     "data.rehearsal_probability": 0.4,
     "loss.max_noise_ratio": 0.0,
@@ -39,7 +38,7 @@ RECIPE: dict[str, Any] = {
     "optimizer.max_gradient_norm": 1.0,
     _STATISTICS: 0.0,
 }
-_CROPS_PER_CUBE_ROOT_OF_IMAGES = 400
+_CROPS_PER_CUBE_ROOT_OF_IMAGES = 300
 # For the same time, more and smaller crops teach more.
 _MAX_CROP = 256
 # The rate falls once an epoch.
