@@ -1,6 +1,7 @@
 """The one way in which a file is replaced: it is whole and old, or whole and new, wherever the process stops."""
 
 import contextlib
+import itertools
 import logging
 import os
 import shutil
@@ -31,10 +32,9 @@ def replacing(path: Path, *, keep_unfinished: bool = False) -> Iterator[Path]:
             draft.replace(path)
     except BaseException:
         if keep_unfinished and draft.exists():
-            while path.exists():
-                path = path.with_name(f"unfinished-{path.name}")
-            draft.replace(path)
-            log.warning("The results so far are in %s", path)
+            others = (path.with_name(f"unfinished-{number}-{path.name}") for number in itertools.count(1))
+            free = next(name for name in itertools.chain([path], others) if not name.exists())
+            log.warning("The results so far are in %s", draft.replace(free))
         raise
     finally:
         draft.unlink(missing_ok=True)

@@ -34,7 +34,7 @@ def users_folder(tmp_path, demo_run, monkeypatch):
     for name in ("photo.jpg", "photos/a.jpg", "mine/a.jpg"):
         picture.save(name)
     if importlib.util.find_spec("av"):
-        from chs_jax.predict.video import VideoWriter
+        from chs_jax.predict.video_drawings import VideoWriter
 
         with VideoWriter(Path("clip.mp4")) as writer:
             for second in range(2):

@@ -110,6 +110,13 @@ def test_lists_of_images(read, lay_out, lists):
     assert_q_is_the_test_split(read(lay_out(files | lists)), tested=2)
 
 
+@pytest.mark.parametrize(("folder", "table"), [("test photos", "more.csv"), ("more", "labels_test.csv")])
+def test_only_the_test_images_need_be_named(read, lay_out, folder, table):
+    files = {"photos/p0.jpg": None, "labels.csv": "image,x,y\np0.jpg,5,5", "test ideas.txt": "Try p0.jpg at night"}
+    files |= {f"{folder}/q0.jpg": None, table: "image,x,y\nq0.jpg,5,5"}
+    assert_q_is_the_test_split(read(lay_out(files)), tested=1)
+
+
 def test_a_split_s_word_in_one_name_gives_no_split(read, lay_out):
     files = {"train_station/test.jpg": None, "train_station/test.txt": "5 5", "mall/b.jpg": None, "mall/b.txt": "6 6"}
     splits = read(lay_out(files))

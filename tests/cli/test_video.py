@@ -153,5 +153,5 @@ def test_sigterm_leaves_whole_files_and_spares_the_earlier_ones(predict, monkeyp
     monkeypatch.setattr(command, "_as_text", stop_at_the_fourth)
     assert predict(*flags).status == 130
     assert {path: path.read_bytes() for path in earlier} == earlier
-    assert len(read_csv("out/unfinished-a.csv")) == 3
+    assert len(read_csv("out/unfinished-1-a.csv")) == 3
     assert len(list(read_frames(next(Path("out").glob("unfinished-*.mp4"))))) == 4

@@ -14,6 +14,7 @@ from chs_jax.config.fine_tuning import fitted_epochs
 from chs_jax.config.loading import load_config
 from chs_jax.data.datasets import Item
 from chs_jax.data.held_out import without_selection
+from chs_jax.data.masks import read_mask
 from chs_jax.evaluation.scores import MEAN, ImageScore
 from chs_jax.training.setup import method_of, starting_variables
 from chs_jax.training.verdict import verdict
@@ -89,6 +90,22 @@ def test_a_worse_model_is_called_so_and_the_user_s_own_test_folder_flatters_noth
     assert outcome.lines[0]["before"]["mae"] == chs("evaluate", *test_split).lines[0]["mae"]
 
 
+def test_rehearsal_keeps_a_model_from_forgetting_other_crowds(chs, tmp_path, demo_run, counter):
+    source, others = camera(tmp_path / "mine", range(8)), [crowd(heads, seed=heads)[0] for heads in range(20, 120, 10)]
+    for path in source.glob("*.txt"):  # Nothing at this camera is a person, which is the most that could be unlearnt.
+        write(path, "")
+
+    def drift(probability):
+        workdir = tmp_path / str(probability)
+        assert (
+            chs(*command(source, demo_run, workdir, f"--config.data.rehearsal_probability={probability}")).status == 0
+        )
+        tuned = chs_jax.load(workdir)
+        return np.mean([abs(tuned.predict(picture).count - counter.predict(picture).count) for picture in others])
+
+    assert drift(0.4) < drift(0) / 2
+
+
 def test_fine_tuning_into_another_architecture_is_refused(chs, tmp_path, demo_run):
     assert "That model has model.encoder_widths=" in chs(*tiny_flags(tmp_path, init_from=demo_run)).err
 
@@ -110,7 +127,8 @@ def test_the_length_grows_with_the_data_but_more_slowly(images):
 
 
 def item(name, split="train", heads=10):
-    return Item("custom_crowd/default", split, Entry(name, heads, 0, 0, 64, name, name), [], 0)
+    drawn_from = None if name.startswith("test/") else "all"
+    return Item("custom_crowd/default", split, Entry(name, heads, 0, 0, 64, name, name, drawn_from), [], 0)
 
 
 @given(st.integers(1, 300), st.integers(1, 40), st.integers(0, 40), st.sampled_from(["", "test/"]))
@@ -171,6 +189,32 @@ def test_a_mask_is_honoured_in_training_scoring_and_counting(chs, tmp_path, demo
     assert "square.png: The mask is for" in chs("predict", tmp_path / "square.png", f"--model={tmp_path / 'run'}").err
     assert "data.mask=whole" in chs(*command(tmp_path / "all", tmp_path / "run", tmp_path / "next")).err
     assert json.loads((tmp_path / "run" / "model" / "model.json").read_text())["format_version"] > 1
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "P", "RGB", "RGBA", "I;16", "JPEG"])
+def test_a_mask_is_read_however_it_was_saved(tmp_path, mode):
+    inside = np.tile(np.arange(64) < 24, (48, 1))
+    picture = Image.fromarray(inside).convert("L")
+    (picture if mode == "JPEG" else picture.convert(mode)).save(tmp_path / "mask", "JPEG" if mode == "JPEG" else "PNG")
+    assert (read_mask(str(tmp_path / "mask"), {}).inside(inside.shape) == inside).all()
+
+
+def test_paint_on_a_transparent_layer_is_ambiguous(tmp_path):
+    layer = Image.new("RGBA", (64, 48))
+    layer.paste("black", (0, 0, 24, 48))
+    layer.save(tmp_path / "mask.png")
+    with pytest.raises(chs_jax.InputError, match="partly transparent"):
+        read_mask(str(tmp_path / "mask.png"), {})
+
+
+def test_samples_show_only_what_is_inside_the_mask(chs, tmp_path):
+    flags = ["--config=demo", "--config.data.datasets=generated_crowds/tiny", f"--samples={tmp_path / 'samples'}"]
+    assert chs("prepare", *flags, f"--config.data.mask={write(tmp_path / 'left.json', LEFT_HALF)}").status == 0
+    sample = np.asarray(Image.open(min((tmp_path / "samples").iterdir())))
+    width = sample.shape[1]
+    assert (
+        sample[:150, : width // 2].std(axis=(0, 1)).min() > 10 > sample[:150, 2 * width // 3 :].std(axis=(0, 1)).max()
+    )
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,8 @@ from tfds_builders.sources import SourceFile
 
 def read(file: SourceFile) -> Annotation:
     names = [file.path.stem, re.sub("^GT_|_(ann|gt|points)$", "", file.path.stem, flags=re.IGNORECASE)]
-    coordinates = array.array("d", read_points(file).tobytes())
-    return Annotation(names, str(file), coordinates={"": coordinates} if coordinates else {}, ignores_exif=True)
+    marks = array.array("d", np.pad(read_points(file), [(0, 0), (0, 2)]).tobytes())
+    return Annotation(names, str(file), marks={"": marks} if marks else {}, ignores_exif=True)
 
 
 def read_points(file: SourceFile) -> Points:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import array
-import collections
 import dataclasses
 import math
 import unicodedata
-from collections.abc import Collection, Container, Hashable, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from tfds_builders.density import Points
 from tfds_builders.errors import InputError
@@ -34,26 +34,22 @@ class NotLabelsError(InputError):
 
 
 class Context(NamedTuple):
-    """What a reader may need to know of the images beside its file."""
+    """What a reader may need to know of the folder around its file."""
 
-    # Their names in lower case, without folders or endings.
+    # The images' names in lower case, without folders or endings.
     image_stems: Collection[str] = ()
+    # Reads the names of YOLO's classes, by number.
+    class_names: Callable[[], Mapping[str, str]] = dict
 
 
-class Shape(NamedTuple):
-    """The bounds of an outline, or a point that belongs to a group."""
+class Part(NamedTuple):
+    """One of several shapes that mark one person: its centre, and its size unless it is a point."""
 
     label: str
-    left: float
-    top: float
-    right: float
-    bottom: float
-    # Shapes with the same group are parts of one person.
-    group: Hashable = None
-
-    @property
-    def is_point(self) -> bool:
-        return (self.left, self.top) == (self.right, self.bottom)
+    x: float
+    y: float
+    width: float
+    height: float
 
 
 @dataclasses.dataclass
@@ -66,9 +62,10 @@ class Annotation:
     origin: str
     # The size of the image that was labelled, where the format records it.
     size_wh: tuple[float, float] | None = None
-    # x and y in turn, by label name; "" where the format has none.
-    coordinates: dict[str, array.array[float]] = dataclasses.field(default_factory=dict)
-    shapes: list[Shape] = dataclasses.field(default_factory=list)
+    # Each mark's x, y, width and height in turn, by label name; "" where the format has none. A point has no size.
+    marks: dict[str, array.array[float]] = dataclasses.field(default_factory=dict)
+    # The marks that the tool has grouped, which are not among `marks`.
+    groups: dict[Hashable, list[Part]] = dataclasses.field(default_factory=dict)
     # Whether the format's tool shows photos as stored, without turning them upright.
     ignores_exif: bool = False
     # The split, as the file spells it.
@@ -78,34 +75,49 @@ class Annotation:
 
     @property
     def labels(self) -> set[str]:
-        return {*self.coordinates, *(shape.label for shape in self.shapes)}
+        return {*self.marks, *(part.label for parts in self.groups.values() for part in parts)}
 
     def points(self, labels: Container[str] | None = None, bodies: Container[str] = ()) -> Points:
         """The people that have one of `labels`, or all of them. An outline of `bodies` gives its head."""
-        chosen = (points for label, points in self.coordinates.items() if labels is None or label in labels)
-        groups = collections.defaultdict(list)
-        for number, shape in enumerate(self.shapes):
-            if labels is None or shape.label in labels:
-                groups[("alone", number) if shape.group is None else shape.group].append(shape)
-        of_shapes = [value for group in groups.values() for xy in _heads_of(group, bodies) for value in xy]
-        return np.concatenate([*chosen, of_shapes]).reshape(-1, 2)
+        found = [np.zeros((0, 2))]
+        for label, marks in self.marks.items():
+            if labels is None or label in labels:
+                found.append(_heads(np.reshape(marks, (-1, 4)), are_bodies=label in bodies))
+        for parts in self.groups.values():
+            if chosen := [part for part in parts if labels is None or part.label in labels]:
+                found.append(_heads_of_group(chosen, bodies))
+        return np.concatenate(found)
 
-    def add(self, label: str | None, x: Any, y: Any, origin: str | None = None, group: Hashable = None) -> None:
-        if group is not None:
-            self.add_outline(label, [(x, y)], origin, group)
+    def outline_sizes(self, label: str) -> Float[np.ndarray, "outlines 2"]:
+        grouped = [part[1:] for parts in self.groups.values() for part in parts if part.label == label]
+        sizes_wh = np.concatenate([self.marks.get(label, []), np.ravel(grouped)]).reshape(-1, 4)[:, 2:]
+        return sizes_wh[sizes_wh.all(axis=1)]
+
+    def add(
+        self,
+        label: str | None,
+        x: Any,
+        y: Any,
+        origin: str | None = None,
+        *,
+        size_wh: Sequence[float] = (0, 0),
+        group: Hashable = None,
+    ) -> None:
+        """A point, or with `size_wh` the centre of a box."""
+        name = unicodedata.normalize("NFC", str(label or "").strip())
+        mark = (self.number(x, origin), self.number(y, origin), abs(size_wh[0]), abs(size_wh[1]))
+        if group is None:
+            self.marks.setdefault(name, array.array("d")).extend(mark)
         else:
-            numbers = (self.number(x, origin), self.number(y, origin))
-            self.coordinates.setdefault(_tidy(label), array.array("d")).extend(numbers)
+            self.groups.setdefault(group, []).append(Part(name, *mark))
 
     def add_outline(
         self, label: str | None, corners_xy: Sequence[Sequence[Any]], origin: str | None = None, group: Hashable = None
     ) -> None:
+        """A box, or any other outline, counts as its bounds."""
         xs, ys = zip(*((self.number(x, origin), self.number(y, origin)) for x, y in corners_xy), strict=True)
-        self.shapes.append(Shape(_tidy(label), min(xs), min(ys), max(xs), max(ys), group))
-
-    def add_box(self, label: str | None, centre_xy: Sequence[Any], size_wh: Sequence[Any], origin: str) -> None:
-        x, y, width, height = (self.number(value, origin) for value in (*centre_xy, *size_wh))
-        self.add_outline(label, [(x - width / 2, y - height / 2), (x + width / 2, y + height / 2)])
+        size_wh = (max(xs) - min(xs), max(ys) - min(ys))
+        self.add(label, (min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2, size_wh=size_wh, group=group)
 
     def set_size(self, width: Any, height: Any) -> None:
         """Some tools write 0 or nothing for a size that they do not know."""
@@ -121,17 +133,17 @@ class Annotation:
         raise InputError(f"{origin or self.origin}: {value!r} is not a coordinate. Mend or delete that point.")
 
 
-def _tidy(label: str | None) -> str:
-    return unicodedata.normalize("NFC", str(label or "").strip())
+def _heads(marks: Float[np.ndarray, "marks 4"], *, are_bodies: bool) -> Points:
+    return marks[:, :2] - marks[:, 2:] * (0, 0.5 - _HEAD_DEPTH) if are_bodies else marks[:, :2]
 
 
-def _heads_of(group: list[Shape], bodies: Container[str]) -> list[tuple[float, float]]:
-    """Points of one label are a person each. Anything else in a group is one person, found by its surest parts."""
-    points = [shape for shape in group if shape.is_point]
+def _heads_of_group(parts: list[Part], bodies: Container[str]) -> Points:
+    """Points of one label are a person each. Anything else is one person, placed by a head's outline if it can be."""
+    points = [part for part in parts if not (part.width or part.height)]
     if len({point.label for point in points}) == 1:
-        return [(point.left, point.top) for point in points]
-    parts = [shape for shape in group if not shape.is_point and shape.label not in bodies] or group
-    _, lefts, tops, rights, bottoms, _ = zip(*parts, strict=True)
-    x, top, bottom = (min(lefts) + max(rights)) / 2, min(tops), max(bottoms)
-    is_body = any(part.label in bodies for part in parts)
-    return [(x, top + _HEAD_DEPTH * (bottom - top) if is_body else (top + bottom) / 2)]
+        return np.array([(point.x, point.y) for point in points])
+    parts = [part for part in parts if part not in points and part.label not in bodies] or parts
+    centres, sizes = np.hsplit(np.array([part[1:] for part in parts]), 2)
+    low, high = (centres - sizes / 2).min(axis=0), (centres + sizes / 2).max(axis=0)
+    bounds = np.concatenate([(low + high) / 2, high - low])
+    return _heads(bounds[None], are_bodies=any(part.label in bodies for part in parts))

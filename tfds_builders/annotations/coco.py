@@ -37,6 +37,6 @@ def _add(annotation: Annotation, label: str, person: dict[str, Any], origin: str
         annotation.add_outline(label, joints)
     elif has_box:
         left, top, width, height = (annotation.number(value, origin) for value in person["bbox"])
-        annotation.add_outline(label, [(left, top), (left + width, top + height)])
+        annotation.add(label, left + width / 2, top + height / 2, size_wh=(width, height))
     else:
         raise InputError(f"{origin} has neither a box nor a labelled keypoint. Mend or delete it.")

@@ -56,8 +56,8 @@ def _add(annotation: Annotation, shape: ElementTree.Element, owner: ElementTree.
             ends = [(shape.get(f"x{end}"), shape.get(f"y{end}")) for end in ("tl", "br")]
             annotation.add_outline(label, ends, group=group)
         case "ellipse":
-            cx, cy, rx, ry = (annotation.number(shape.get(key, 0)) for key in ("cx", "cy", "rx", "ry"))
-            annotation.add_outline(label, [(cx - rx, cy - ry), (cx + rx, cy + ry)], group=group)
+            size_wh = [2 * annotation.number(shape.get(radius, 0)) for radius in ("rx", "ry")]
+            annotation.add(label, shape.get("cx"), shape.get("cy"), size_wh=size_wh, group=group)
         case "polygon" | "polyline":
             annotation.add_outline(label, corners, group=group)
         case "tag":

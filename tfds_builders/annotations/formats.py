@@ -71,7 +71,7 @@ def _read_typed(file: SourceFile, context: Context) -> tuple[str, list[Annotatio
         layout = None
     if layout and (not is_text or layout.columns.keys() > {"x", "y"}):
         return "CSV", table.read(file, content, layout)
-    name, annotation = text.read(file, content)
+    name, annotation = text.read(file, content, context)
     return "CSV" if name == "text" and not is_text else name, [annotation]
 
 

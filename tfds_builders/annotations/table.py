@@ -119,7 +119,7 @@ def _annotation(image: str, first_origin: str, rows: list[Row], layout: Layout) 
 def _add(annotation: Annotation, label: str, place: tuple[str, ...], values: list[str], origin: str) -> None:
     x, y, *rest = (annotation.number(value, origin) for value in values)
     if place == _CENTRE_BOX:
-        annotation.add_box(label, (x, y), rest, origin)
+        annotation.add(label, x, y, size_wh=rest)
     elif rest:
         annotation.add_outline(label, [(x, y), rest if place == _CORNERS else (x + rest[0], y + rest[1])])
     else:

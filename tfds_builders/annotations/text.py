@@ -4,7 +4,7 @@ import itertools
 import re
 
 from tfds_builders.annotations import yolo
-from tfds_builders.annotations.base import Annotation, NotLabelsError
+from tfds_builders.annotations.base import Annotation, Context, NotLabelsError
 from tfds_builders.annotations.columns import find_columns, relative_size
 from tfds_builders.annotations.typed import check_decimal_mark, is_number, read_text
 from tfds_builders.density import Points
@@ -12,7 +12,7 @@ from tfds_builders.errors import InputError
 from tfds_builders.sources import SourceFile
 
 
-def read(file: SourceFile, content: str) -> tuple[str, Annotation]:
+def read(file: SourceFile, content: str, context: Context) -> tuple[str, Annotation]:
     """Returns the format's name too, which is "YOLO" or "text"."""
     lines = content.splitlines()
     rows = [(number, fields) for number, line in enumerate(lines) if (fields := _fields(line.partition("#")[0]))]
@@ -23,7 +23,7 @@ def read(file: SourceFile, content: str) -> tuple[str, Annotation]:
         raise NotLabelsError(f"{file} holds no lines of `x y`.")
     located = [(f"{file}, line {number + 1}", fields) for number, fields in rows]
     if rows and yolo.recognises(rows[0][1]):
-        return "YOLO", yolo.read(file, located)
+        return "YOLO", yolo.read(file, located, context.class_names())
     annotation = Annotation([file.path.stem], str(file), relative_size(heading[0]) if heading else None)
     check_decimal_mark(((origin, text) for origin, row in located for text in row), dot_is_usual=";" not in content)
     y_comes_first = bool(heading) and find_columns(heading)["y"] == 0
@@ -37,7 +37,7 @@ def read(file: SourceFile, content: str) -> tuple[str, Annotation]:
 
 
 def read_points(file: SourceFile) -> Points:
-    return read(file, read_text(file))[1].points()
+    return read(file, read_text(file), Context())[1].points()
 
 
 def _heading(lines: list[str]) -> list[str]:

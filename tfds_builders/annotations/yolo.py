@@ -1,14 +1,14 @@
 """YOLO: a text file for each image, with `class x y width height` in fractions, and a file of the classes' names."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tfds_builders.annotations.base import FRACTIONS, Annotation
 from tfds_builders.annotations.typed import is_number, read_text
 from tfds_builders.errors import InputError
 from tfds_builders.sources import SourceFile
 
-NAMES_FILES = r"classes\.txt|.*\.names|.*darknet\.labels|.*\.ya?ml"
+_NAMES_FILES = r"classes\.txt|.*\.names|.*darknet\.labels|.*\.ya?ml"
 # A box may reach a little past the picture's edge.
 _LARGEST_FRACTION = 1.5
 
@@ -21,7 +21,7 @@ def recognises(fields: Sequence[str]) -> bool:
     )
 
 
-def read(file: SourceFile, rows: Iterable[tuple[str, list[str]]]) -> Annotation:
+def read(file: SourceFile, rows: Iterable[tuple[str, list[str]]], names: Mapping[str, str]) -> Annotation:
     annotation = Annotation([file.path.stem], str(file), FRACTIONS)
     for origin, fields in rows:
         if len(fields) not in (5, 6):  # A detector adds its confidence.
@@ -29,7 +29,7 @@ def read(file: SourceFile, rows: Iterable[tuple[str, list[str]]]) -> Annotation:
         number, *box = (annotation.number(field.replace(",", "."), origin) for field in fields[:5])
         if not number.is_integer() or max(map(abs, box)) > _LARGEST_FRACTION:
             raise InputError(f"{origin}: a YOLO box is a class's number, then x, y, width and height from 0 to 1.")
-        annotation.add_box(f"{number:.0f}", box[:2], box[2:], origin)
+        annotation.add(names.get(f"{number:.0f}", f"{number:.0f}"), box[0], box[1], size_wh=box[2:])
     return annotation
 
 
@@ -38,7 +38,7 @@ def class_names(files: Iterable[SourceFile]) -> dict[str, str]:
     found = {
         file: names
         for file in files
-        if re.fullmatch(NAMES_FILES, file.path.name.lower()) and (names := _names_in(file))
+        if re.fullmatch(_NAMES_FILES, file.path.name.lower()) and (names := _names_in(file))
     }
     first = next(iter(found), None)
     for file, names in found.items():

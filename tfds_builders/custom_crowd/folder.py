@@ -101,8 +101,9 @@ def _whole_bodies(
     """The labels whose outlines are of whole bodies, judged by their median shape, and a note for each label."""
     outlined = collections.defaultdict(list)
     for image, annotation in annotations.items():
-        for label in {shape.label for shape in annotation.shapes if shape.right > shape.left} & counted:
-            outlined[label].append(image)
+        for label in annotation.labels & counted:
+            if annotation.outline_sizes(label).size:
+                outlined[label].append(image)
     bodies, notes = set(), []
     for label, images in sorted(outlined.items()):
         some = images[:: len(images) // _MEASURED_IMAGES + 1]
@@ -121,9 +122,9 @@ def _whole_bodies(
 
 def _shapes(image: SourceFile, annotation: Annotation, label: str) -> list[float]:
     """Height over width, in pixels."""
-    width, height = read_header(image).upright_wh if isinstance(annotation.size_wh, Relative) else (1, 1)
-    own = (shape for shape in annotation.shapes if shape.label == label and shape.right > shape.left)
-    return [(shape.bottom - shape.top) * height / ((shape.right - shape.left) * width) for shape in own]
+    unit_wh = read_header(image).upright_wh if isinstance(annotation.size_wh, Relative) else (1, 1)
+    widths, heights = (annotation.outline_sizes(label) * unit_wh).T
+    return (heights / widths).tolist()
 
 
 def _checked_points(annotation: Annotation, counted: set[str], bodies: set[str]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Gives each image its one annotation, and tells label files from the notes that lie among them."""
 
 import collections
+import functools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from tfds_builders.errors import InputError
 from tfds_builders.sources import SourceFile
 
 _NOTES = r"(readme|licen[cs]e|notes?|classes|image_labels)(\..*)?\.txt"
+# Lists of images, whose numbers may read as points.
+_LISTS = r"(\w+_)?(train|val|trainval|test)\.txt"
 
 
 class Labelled(NamedTuple):
@@ -29,7 +32,7 @@ class Reading(NamedTuple):
 
 def read_labels(files: Sequence[SourceFile], images: Sequence[SourceFile], finder: ImageFinder) -> Reading:
     """A file that cannot be read stops nothing as long as every image has its labels."""
-    context = Context({image.path.stem.lower() for image in images})
+    context = Context({image.path.stem.lower() for image in images}, functools.cache(lambda: yolo.class_names(files)))
     by_format: dict[str, list[tuple[SourceFile, Labelled]]] = collections.defaultdict(list)
     orphans: dict[str, InputError] = {}
     empty, passed_over = {}, {}
@@ -48,7 +51,7 @@ def read_labels(files: Sequence[SourceFile], images: Sequence[SourceFile], finde
                 image = finder.find(annotation, file)
             except NoImageError as error:
                 passed_over[file] = error
-                if not is_blank:
+                if not (is_blank or re.fullmatch(_LISTS, file.path.name.lower())):
                     orphans.setdefault(name, error)
                 continue
             if is_blank:
@@ -65,8 +68,6 @@ def read_labels(files: Sequence[SourceFile], images: Sequence[SourceFile], finde
     elif name in orphans:
         raise orphans[name]
     _check_all_labelled([image for image in images if image not in labels], passed_over)
-    if name == "YOLO":
-        _name_classes(labels, yolo.class_names(files))
     return Reading(name, labels, passed_over)
 
 
@@ -107,8 +108,3 @@ def _backgrounds(images: list[SourceFile], passed_over: dict[SourceFile, InputEr
         for image in images
         if image.path.stem.lower() not in unread
     }
-
-
-def _name_classes(labels: dict[SourceFile, Labelled], names: dict[str, str]) -> None:
-    for _, annotation in labels.values():
-        annotation.shapes = [shape._replace(label=names.get(shape.label, shape.label)) for shape in annotation.shapes]

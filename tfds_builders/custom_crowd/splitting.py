@@ -19,6 +19,7 @@ from tfds_builders.sources import SourceFile
 
 # From the least to the most held out.
 _SPLITS = {"train": "train(ing|val)?", "validation": "val(id(ation)?)?", "test": "test(ing)?"}
+_FILLERS = "data|set|list|images|imgs|photos|frames|pics"
 _LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".lst", ".list")
 
 
@@ -28,28 +29,39 @@ def named_split(name: str) -> str | None:
     named = {
         split
         for split, pattern in _SPLITS.items()
-        if any(re.fullmatch(f"{pattern}(data|set|images|list)?", word) for word in words)
+        if any(re.fullmatch(f"{pattern}({_FILLERS})?", word) for word in words)
     }
     return named.pop() if len(named) == 1 else None
 
 
 def _plainly_named_split(name: str) -> str | None:
     """Unlike `train_station`, such a name can mean nothing else."""
-    pattern = rf"({'|'.join(_SPLITS.values())})([-_ ]?(data|set|images|list|\d{{4}}))?(\.zip)?"
-    return named_split(name.lower()) if re.fullmatch(pattern, name.lower()) else None
+    words = re.sub(r"\.zip$|\d{4}|[-_ ]", "", name.lower())
+    found = (split for split, word in _SPLITS.items() if re.fullmatch(f"({_FILLERS})?{word}({_FILLERS})?", words))
+    return next(found, None)
+
+
+def _more_held_out(split: str, other: str | None) -> str:
+    return max(split, other or split, key=list(_SPLITS).index)
 
 
 def listed_splits(files: Iterable[SourceFile], finder: ImageFinder) -> dict[SourceFile, dict[SourceFile, str]]:
     """The files that are lists of images, such as test.txt or a table with a split column, and what each says."""
-    lists: dict[SourceFile, dict[SourceFile, str]] = collections.defaultdict(dict)
-    missing = []
+    lists: dict[SourceFile, dict[SourceFile, str]] = {}
+    missing: list[NoImageError] = []
     for file in files:
+        listed: dict[SourceFile, str] = {}
+        unknown = []
         for origin, name, split in _entries(file) if file.path.suffix.lower() in _LIST_SUFFIXES else ():
             try:
                 image = finder.find(Annotation([name], origin), file)
-                lists[file][image] = split
+                listed[image] = _more_held_out(split, listed.get(image))
             except NoImageError as error:
-                missing += [error] * name.lower().endswith(IMAGE_SUFFIXES)
+                unknown += [error] * name.lower().endswith(IMAGE_SUFFIXES)
+        # A note such as "test ideas.txt" may mention an image too.
+        if _plainly_named_split(file.path.stem) or len(listed) > len(unknown):
+            lists |= {file: listed} if listed else {}
+            missing += unknown
     # Without a list for training, an image whose name is mistyped would be trained on.
     if missing and not any("train" in own.values() for own in lists.values()):
         raise missing[0]
@@ -70,11 +82,14 @@ def _entries(file: SourceFile) -> Iterable[tuple[str, str, str]]:
             columns = header
         elif line.strip() and len(cells) > max(columns.values(), default=0):
             own = named_split(cells[columns["split"]]) if "split" in columns else split
-            name = cells[columns.get("image", 0)]
-            # What follows the name after a space is a label file or a count.
-            bare = re.match(rf"(?i).*?({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b|.*?(?=( +-?\d+)*$)", name)
-            if own and bare:
-                yield f"{file}, line {number}", bare[0], own
+            if own:
+                yield f"{file}, line {number}", _image_name(cells[columns.get("image", 0)]), own
+
+
+def _image_name(text: str) -> str:
+    """Without the label file or the numbers that some lists put after it."""
+    with_ending = re.match(rf"(?i).*?({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", text)
+    return with_ending[0] if with_ending else re.split(r" +-?\d+(?= |$)", text)[0]
 
 
 def assign_splits(
@@ -84,7 +99,7 @@ def assign_splits(
     signs = _signs(samples, labels, lists)
     given: dict[SourceFile, str] = {}
     for image, split in (pair for sign in signs.values() for pair in sign):
-        given[image] = max(split, given.get(image, split), key=list(_SPLITS).index)
+        given[image] = _more_held_out(split, given.get(image))
     source = " and ".join(signs)
     if "train" in given.values() and (stray := next((own for own in samples if own.image not in given), None)):
         raise InputError(
@@ -116,32 +131,36 @@ def _signs(
     samples: Sequence[Sample], labels: Mapping[SourceFile, Labelled], lists: Iterable[Mapping[SourceFile, str]]
 ) -> dict[str, list[tuple[SourceFile, str]]]:
     """For each way of giving splits that is in use, the images and their splits."""
-
-    def by_folder(name: str, read: Callable[[str], str | None]) -> str | None:
-        return next(filter(None, map(read, PurePosixPath(name).parent.parts)), None)
-
-    # A word in a name is a sign only if other names have another split's word.
-    loose = {
-        "the folders' names": [
-            by_folder(own.name, _plainly_named_split) or by_folder(own.name, named_split) for own in samples
-        ],
-        "the label files' names": [named_split(labels[own.image].file.path.stem) for own in samples],
-        "the label folders' names": [named_split(labels[own.image].file.path.parent.name) for own in samples],
-        "the images' names": [named_split(PurePosixPath(own.name).stem) for own in samples],
+    paths, label_paths = [PurePosixPath(own.name) for own in samples], [labels[own.image].file.path for own in samples]
+    by_image = _if_contrasting([named_split(path.stem) for path in paths])
+    # A file that is named after its one image says no more than the image's name does.
+    pairs_of_stems = ((path.stem, file.stem) for path, file in zip(paths, label_paths, strict=True))
+    by_label_file = [
+        None if named_split(image) and image in file else named_split(file) for image, file in pairs_of_stems
+    ]
+    signs = {
+        "the folders' names": _if_contrasting([_in_folders(path, named_split) for path in paths])
+        or [_in_folders(path, _plainly_named_split) for path in paths],
+        "the label files' names": by_label_file if len(set(by_label_file)) > 1 else [],
+        "the label folders' names": _if_contrasting([named_split(path.parent.name) for path in label_paths]),
+        "the images' names": by_image if all(by_image) else [],
+        "the labels' split field": [_field_split(labels[own.image].annotation) for own in samples],
     }
-    signs = {way: splits for way, splits in loose.items() if len(set(splits) - {None}) > 1}
-    if not all(signs.get("the images' names", [])):
-        signs = {way: splits for way, splits in signs.items() if way != "the images' names"}
-    signs.setdefault("the folders' names", [by_folder(own.name, _plainly_named_split) for own in samples])
-    signs["the label files' split field"] = [_field_split(labels[own.image].annotation) for own in samples]
-    found: dict[str, list[tuple[SourceFile, str]]] = {}
+    found = {"the lists of images": [pair for own in lists for pair in own.items()]}
     for way, splits in signs.items():
-        pairs = [(own.image, split) for own, split in zip(samples, splits, strict=True) if split]
-        if pairs and pairs not in found.values():
+        pairs = [(own.image, split) for own, split in zip(samples, splits, strict=False) if split]
+        if pairs not in found.values():
             found[way] = pairs
-    return found | (
-        {"the lists of images": pairs} if (pairs := [pair for own in lists for pair in own.items()]) else {}
-    )
+    return {way: pairs for way, pairs in found.items() if pairs}
+
+
+def _if_contrasting(splits: list[str | None]) -> list[str | None]:
+    """A word in a name, as in `train_station`, is a sign only if other names have another split's word."""
+    return splits if len(set(splits) - {None}) > 1 else []
+
+
+def _in_folders(path: PurePosixPath, read: Callable[[str], str | None]) -> str | None:
+    return next(filter(None, (_plainly_named_split(folder) or read(folder) for folder in path.parent.parts)), None)
 
 
 def _field_split(annotation: Annotation) -> str | None:
