@@ -7,10 +7,12 @@ if TYPE_CHECKING:
     from chs_jax.model.loss import cross_head_loss
     from chs_jax.model.network import CHSNet
     from chs_jax.predict.counter import Counter, load
+    from chs_jax.predict.heatmap import draw_heatmap
     from chs_jax.predict.prediction import Prediction
     from tfds_builders.errors import InputError
+    from tfds_builders.images import read_image
 
-__all__ = ["CHSNet", "Counter", "InputError", "Prediction", "cross_head_loss", "load"]
+__all__ = ["CHSNet", "Counter", "InputError", "Prediction", "cross_head_loss", "draw_heatmap", "load", "read_image"]
 
 # Imported on first use, so that `chs --help` does not wait for JAX.
 _MODULES = {
@@ -19,7 +21,9 @@ _MODULES = {
     "InputError": "tfds_builders.errors",
     "Prediction": "chs_jax.predict.prediction",
     "cross_head_loss": "chs_jax.model.loss",
+    "draw_heatmap": "chs_jax.predict.heatmap",
     "load": "chs_jax.predict.counter",
+    "read_image": "tfds_builders.images",
 }
 
 

@@ -23,7 +23,7 @@ def keep_freed_memory(*, training: bool = False) -> None:
     libc = ctypes.CDLL(None)
     for option, value in [(_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1), (_M_ARENA_MAX, 1)]:
         libc.mallopt(option, value)
-    if training:  # glibc looks in the heap first. Room there costs nothing until it is written to.
+    if training:  # Grows the heap once, so that large blocks avoid mmap. Untouched pages take no memory.
         libc.malloc.restype = ctypes.c_void_p
         room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 3
         libc.free(ctypes.c_void_p(libc.malloc(ctypes.c_size_t(room))))

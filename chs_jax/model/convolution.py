@@ -68,7 +68,7 @@ def _forward(inputs: Array, kernel: Array, dilation: int) -> tuple[Array, tuple[
 
 def _backward(dilation: int, saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     """The inputs' gradient is itself a convolution, whose transpose gives the kernel's from the same tiles."""
-    # Tied to the cotangent, or XLA would transform every layer's operands during the forward pass, and hold them.
+    # A fake data dependency delays the operands' transforms until the backward pass, so that they are not held.
     inputs, kernel = (operand + 0 * cotangent[0, 0, 0, 0] for operand in saved)
     to_inputs, transpose = jax.vjp(
         lambda kernel: convolve_by_tiles(cotangent, kernel[::-1, ::-1].swapaxes(2, 3), dilation), kernel

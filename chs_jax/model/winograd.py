@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 _TILE, _WINDOW = 4, 6
-# And infinity. These round about three times less than the usual 0, ±1, ±2.
+# The interpolation points, with infinity as the sixth. They have a third of the rounding error of 0, ±1, ±2.
 _POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)
 
 

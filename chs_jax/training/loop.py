@@ -172,7 +172,7 @@ class Trainer:
 
     def _validate(self, state: TrainState) -> float | None:
         """The MAE, or None if a stop cut the validation short."""
-        split, model = self._run.config.select_on, self._run.model(state.counting_variables)
+        split, model = self._run.config.select_on, self._run.model(state.inference_variables)
         show = functools.partial(self._monitor.picture, self._step)
         try:
             by_image = score(model, self._run.selection_items, split, self._run.config.precision, self._stop, show)

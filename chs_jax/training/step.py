@@ -33,7 +33,7 @@ class TrainState:
     averaged: Variables | None = None
 
     @property
-    def counting_variables(self) -> Variables:
+    def inference_variables(self) -> Variables:
         return self.variables if self.averaged is None else self.averaged
 
 
@@ -61,7 +61,7 @@ class Method:
 
     @functools.cached_property
     def _frozen(self) -> "Method":
-        # With no batch statistics to rein them in, the leak would drive silent cells down without end.
+        # Once BatchNorm is frozen, the leaky gradient would push negative outputs down without bound.
         return dataclasses.replace(self, network=self.network.clone(frozen_statistics=True, gradient_leak=0.0))
 
     @property

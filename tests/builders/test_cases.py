@@ -96,6 +96,7 @@ def test_the_user_s_own_split(read, case):
         {"test.txt": "./all/q0.jpg\r\n./all/q1.jpg\r\n"},
         {"ImageSets/Main/trainval.txt": "p0\np1", "ImageSets/Main/test.txt": "q0  1\nq1 -1"},
         {"train.list": "all/p0.jpg all/p0.txt\nall/p1.jpg all/p1.txt", "test.list": "all/q0.jpg a\nall/q1.jpg b"},
+        {"meta.csv": "p0.jpg,train\np1.jpg,train\nq0.jpg,test\nq1.jpg,test"},
         {"test.json": ["/elsewhere/q0.jpg", "/elsewhere/q1.jpg"]},
         {"splits.json": {"train": ["p0", "p1", "q0"], "test": ["q0", "q1"]}},
         {"meta.csv": "file;Subset\np0.jpg;Train\np1.jpg;Train\nq0.jpg;Test\nq1.jpg;Test"},

@@ -110,7 +110,7 @@ def test_nwpu_s_test_split_is_submitted_and_never_scored(chs, demo_run, tmp_path
     assert chs("evaluate", *flags, "--split=validation").out.startswith("2 images")
     assert chs("evaluate", *flags, "--submission", tmp_path / "counts.txt").status == 0
     assert re.fullmatch(r"0005 \d+\.\d+\n0006 \d+\.\d+\n", (tmp_path / "counts.txt").read_text())
-    assert "would overwrite" in chs("evaluate", *flags, "--submission", tmp_path / "raw" / "test.txt").err
+    assert "chs did not write it" in chs("evaluate", *flags, "--submission", tmp_path / "raw" / "test.txt").err
 
 
 @pytest.fixture

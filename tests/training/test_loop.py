@@ -185,6 +185,16 @@ def test_a_full_disk_stops_the_run_and_spares_its_checkpoints(chs, tmp_path, unb
     assert_same_end(tmp_path, unbroken)
 
 
+def test_a_muon_run_resumes_exactly_across_the_freezing_of_statistics(chs, tmp_path, at_step):
+    recipe = {"optimizer__rule": "muon", "optimizer__freeze_statistics_at": 0.5, "optimizer__average_decay": 0.9}
+    assert chs(*tiny_flags(tmp_path / "unbroken", **recipe)).status == 0
+    for step in (4, 12):  # The statistics freeze at step 9.
+        at_step(step, lambda: os.kill(os.getpid(), signal.SIGTERM))
+        assert chs(*tiny_flags(tmp_path / "resumed", **recipe)).status == 130
+    assert chs(*tiny_flags(tmp_path / "resumed", **recipe)).status == 0
+    assert_same_end(tmp_path / "resumed", tmp_path / "unbroken")
+
+
 def test_a_loss_that_is_not_finite_replaces_no_checkpoint(chs, tmp_path, monkeypatch):
     batches = loop.training_batches
 

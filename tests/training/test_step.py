@@ -55,7 +55,40 @@ def test_the_step_lowers_for_accelerators_in_bfloat16(platform):
     program = jax.export.export(step, platforms=[platform])(*arguments).mlir_module()
     assert "all_reduce" in program
     assert "top_k" in program or "topk" in program
-    assert all("bf16" in line for line in program.splitlines() if "stablehlo.convolution" in line)
+    convolutions = [line for line in program.splitlines() if "stablehlo.convolution" in line]
+    assert {"bf16" in line for line in convolutions} == {True}
+
+
+def first_moment(**settings):
+    """After one step it is a tenth of the gradient."""
+    state, metrics = one_step(Method(CHSNet(**TINY_NETWORK, dropout=0.0), Schedule(4, 10), l2=0, **settings), 1)
+    return ravel_pytree(optax.tree.get(state.optimizer_state, "mu"))[0], metrics["loss"]
+
+
+def test_clipping_shortens_the_gradient_and_keeps_its_direction():
+    (whole, _), (clipped, _) = first_moment(), first_moment(max_gradient_norm=0.5)
+    assert np.linalg.norm(whole) > 1
+    assert relative_error(clipped, 0.05 * whole / np.linalg.norm(whole)) < 1e-4
+
+
+def test_the_pooled_loss_reaches_the_total():
+    method = Method(CHSNet(stride=4), Schedule(4, 10), pooled_weight=0.5, pooled_sides=(16, 32))
+    maps, target = {"conv": jnp.ones((1, 8, 8)), "transformer": jnp.full((1, 8, 8), 2.0)}, jnp.zeros((1, 8, 8))
+    squared, absolute = 64 * (1 + 4), 64 * (1 + 2)
+    assert method.loss(maps, target, 0.0) == pytest.approx(squared + 0.5 * 2 * absolute)
+
+
+@pytest.mark.parametrize("leak", [0.0, 0.1])
+def test_the_gradient_leak_reaches_silent_cells_and_leaves_the_maps_alone(leak):
+    network = CHSNet(**TINY_NETWORK, heads="conv", gradient_leak=leak)
+    variables = jax.jit(initial_variables, static_argnums=0)(network, jax.random.key(0))
+
+    def total(bias):
+        variables["params"]["conv_regressor"]["output"]["bias"] = bias
+        return network.apply(variables, np.zeros((1, 32, 32, 3), np.float32))["conv"].sum()
+
+    count, slope = jax.jit(jax.value_and_grad(total))(jnp.array([-100.0]))
+    assert (count, slope[0]) == (0, pytest.approx(64 * leak))
 
 
 def test_schedules_follow_epochs():

@@ -6,7 +6,8 @@ import chs_jax
 from chs_jax.config.loading import load_config
 from chs_jax.model.network import architecture
 from chs_jax.weights.locate import BUNDLED
-from tfds_builders.annotations import mat
+from tests.helpers import crowd
+from tfds_builders.annotations import arrays
 from tfds_builders.sources import list_files
 
 
@@ -30,10 +31,17 @@ def test_a_dark_noisy_frame_counts_nobody(bundled):
     assert bundled.predict(np.random.default_rng(0).normal(30, 4, (480, 640, 3)).astype(np.uint8)).count < 0.5
 
 
+def test_it_counts_a_crowd(bundled):
+    """This pins the weights: the figure is their own count of these drawn people, not the true one."""
+    prediction = bundled.predict(crowd(160)[0])
+    assert prediction.count == pytest.approx(50.1, rel=0.01)
+    assert min(prediction.head_counts.values()) > 0.5 * prediction.count
+
+
 def test_greyscale_crowds_of_thousands_from_another_data_set(bundled, real_data):
     labels = [file for file in list_files(real_data / "samples" / "ucf_cc_50") if file.path.suffix == ".mat"]
     ratios = [
-        bundled.predict(str(file).replace("_ann.mat", ".jpg")).count / len(mat.read_points(file)) for file in labels
+        bundled.predict(str(file).replace("_ann.mat", ".jpg")).count / len(arrays.read_points(file)) for file in labels
     ]
     assert len(ratios) == 3
     assert np.median(ratios) == pytest.approx(1, abs=0.4)

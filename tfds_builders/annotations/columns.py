@@ -22,7 +22,7 @@ _HEADERS = {
     "image height": "imageheight imgheight imageh imgh frameheight originalheight",
     "label": "label labelname class classname category categoryname type kind object objecttype tag cls classid "
     "categoryid labelid labels",
-    "split": "split subset set partition fold phase",
+    "split": "split subset set partition",
 }
 _UNITS = {
     "%|percent(age)?|pct": PERCENTAGES,

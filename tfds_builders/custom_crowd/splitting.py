@@ -1,8 +1,10 @@
 """Puts each image into the split that the user has given it, however that was said, or else draws one."""
 
 import collections
+import contextlib
 import dataclasses
 import hashlib
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
@@ -71,9 +73,11 @@ def listed_splits(files: Iterable[SourceFile], finder: ImageFinder) -> dict[Sour
 def _entries(file: SourceFile) -> Iterable[tuple[str, str, str]]:
     content, split = decode_text(file.read()) or "", named_split(file.path.stem)
     if file.path.suffix.lower() == ".json":  # An array of names, or an object with one for each split.
-        for key, names in re.findall(r'(?:\A\s*|"(\w+)"\s*:\s*)\[([^][{}]*)\]', content):
-            if own := named_split(key) if key else split:
-                yield from ((str(file), name, own) for name in re.findall(r'"([^"]*)"', names))
+        with contextlib.suppress(ValueError, RecursionError):
+            parsed = json.loads(content)
+            for key, names in parsed.items() if isinstance(parsed, dict) else [(file.path.stem, parsed)]:
+                if isinstance(names, list) and (own := named_split(key)):
+                    yield from ((str(file), name, own) for name in names if isinstance(name, str))
         return
     columns: dict[str, int] = {}
     for number, line in enumerate(content.splitlines(), start=1):
@@ -81,7 +85,9 @@ def _entries(file: SourceFile) -> Iterable[tuple[str, str, str]]:
         if not columns and "image" in (header := find_columns(cells)):
             columns = header
         elif line.strip() and len(cells) > max(columns.values(), default=0):
-            own = named_split(cells[columns["split"]]) if "split" in columns else split
+            own = (
+                named_split(cells[columns["split"]]) if "split" in columns else split or _plainly_named_split(cells[-1])
+            )
             if own:
                 yield f"{file}, line {number}", _image_name(cells[columns.get("image", 0)]), own
 
@@ -109,22 +115,21 @@ def assign_splits(
     has_validation = "validation" in given.values()
     splits: dict[str, list[Sample]] = {split: [] for split in _SPLITS}
     for sample in samples:
-        # Each name decides for itself, so adding images moves none.
         file_name = PurePosixPath(sample.name).name
-        tenth = (
-            int.from_bytes(hashlib.sha256((sample.name if repeats[file_name] > 1 else file_name).encode()).digest())
-            % 10
-        )
+        tenth = _tenth(sample.name if repeats[file_name] > 1 else file_name)
         split, drawn_from = given.get(sample.image, "train"), None
         if not given:
             split, drawn_from = {0: "validation", 1: "test"}.get(tenth, "train"), ALL
         elif split == "train" and tenth == 0 and not has_validation:
             split, drawn_from = "validation", "train"
         splits[split].append(dataclasses.replace(sample, drawn_from=drawn_from))
-    return (
-        splits,
-        f"The splits follow {source}." if given else "No split is given, so one is drawn by the images' names.",
-    )
+    how = f"The splits follow {source}." if given else "No split is given, so one is drawn by the images' names."
+    return splits, how
+
+
+def _tenth(name: str) -> int:
+    """Each name decides for itself, so adding images moves none."""
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()) % 10
 
 
 def _signs(
@@ -144,7 +149,7 @@ def _signs(
         "the label files' names": by_label_file if len(set(by_label_file)) > 1 else [],
         "the label folders' names": _if_contrasting([named_split(path.parent.name) for path in label_paths]),
         "the images' names": by_image if all(by_image) else [],
-        "the labels' split field": [_field_split(labels[own.image].annotation) for own in samples],
+        "the labels' split field": [_field_split(labels[own.image]) for own in samples],
     }
     found = {"the lists of images": [pair for own in lists for pair in own.items()]}
     for way, splits in signs.items():
@@ -163,8 +168,9 @@ def _in_folders(path: PurePosixPath, read: Callable[[str], str | None]) -> str |
     return next(filter(None, (_plainly_named_split(folder) or read(folder) for folder in path.parent.parts)), None)
 
 
-def _field_split(annotation: Annotation) -> str | None:
+def _field_split(labelled: Labelled) -> str | None:
+    file, annotation = labelled
     split = named_split(annotation.split)
-    if not split and annotation.split.lower() not in ("", "default"):  # CVAT's word for no split.
+    if annotation.split and not split and file.path.suffix.lower() != ".xml":  # CVAT's subsets may be anything.
         raise InputError(f"{annotation.origin}: the split {annotation.split!r} is not train, val or test. Rename it.")
     return split
