@@ -206,6 +206,10 @@ class CrowdBuilder(FileReaderBuilder):
 
     def _download_and_prepare(self, dl_manager: Any, download_config: Any = None) -> None:
         self._on_stored_pixels, notes = _frame_of([sample for own in self._samples.values() for sample in own])
+        if download_config and (most := download_config.max_examples_per_split):
+            notes.append(
+                f"This is a trial, with at most {most} images in a split. Give the raw data to prepare it all."
+            )
         # TFDS's own writers encode on one thread and hold up to a gigabyte of records; this one streams.
         entries: dict[str, list[Entry]] = {split: [] for split in self._samples}
         splits = [self._write_split(split, entries[split]) for split in self._samples]

@@ -185,6 +185,7 @@ def test_tfds_s_own_habits(tmp_path):
     builder = GeneratedCrowds(config=GeneratedCrowds.BUILDER_CONFIGS[1], data_dir=tmp_path, **SMALL)
     builder.download_and_prepare(download_config=tfds.download.DownloadConfig(max_examples_per_split=2))
     assert builder.info.splits["train"].num_examples == 2
+    assert "at most 2 images in a split" in builder.notes[0]
     builder.download_and_prepare()
     assert builder.info.splits["train"].num_examples == 10
     recipe = tfds.builder_from_directory(builder.data_dir).info.metadata
