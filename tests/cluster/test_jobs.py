@@ -98,7 +98,7 @@ def test_the_others_wait_while_the_leader_prepares_for_45_seconds(launch, bucket
         ("write", "config.json", "error on host 0: Could not use gs://bkt/run"),
         ("write", "checkpoints/.*/weights", "error on host 0: Could not save a checkpoint"),
         # Host 0 is then waiting in the step's all-reduce.
-        ("read", r"^cache1/.*/1\.0\.0/.*array_record", "error on host 1: Could not use the prepared records"),
+        ("read", r"^cache1/.*/1\.0\.0/.*array_record", "error on host 1: Could not use gs://bkt/cache1/"),
     ],
 )
 def test_an_http_error_on_one_host_ends_all_with_its_message(launch, bucket, action, refused, message):
