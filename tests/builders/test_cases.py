@@ -118,6 +118,15 @@ def test_only_the_test_images_need_be_named(read, lay_out, folder, table):
     assert_q_is_the_test_split(read(lay_out(files)), tested=1)
 
 
+@pytest.mark.parametrize(
+    ("table", "given"),
+    [("test_site.csv", {"all"}), ("train_station.csv", {"all"}), ("mall_test.csv", {"train", "test"})],
+)
+def test_a_label_file_gives_a_split_only_if_its_name_can_mean_nothing_else(read, lay_out, table, given):
+    files = {"p.jpg": None, "mall.csv": "image,x,y\np.jpg,5,5", "q.jpg": None, table: "image,x,y\nq.jpg,6,6"}
+    assert {item.given_split for own in read(lay_out(files)).values() for item in own} == given
+
+
 def test_a_split_s_word_in_one_name_gives_no_split(read, lay_out):
     files = {"train_station/test.jpg": None, "train_station/test.txt": "5 5", "mall/b.jpg": None, "mall/b.txt": "6 6"}
     splits = read(lay_out(files))

@@ -21,17 +21,20 @@ from tfds_builders.sources import SourceFile
 
 # From the least to the most held out.
 _SPLITS = {"train": "train(ing|val)?", "validation": "val(id(ation)?)?", "test": "test(ing)?"}
-_FILLERS = "data|set|list|images|imgs|photos|frames|pics"
+_FILLERS = "data|set|list|images|imgs|photos|frames|pics|labels?|annotations?|instances|points|gt"
 _LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".lst", ".list")
+
+
+def _words(name: str) -> tuple[str, ...]:
+    return tuple(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def named_split(name: str) -> str | None:
     """The split that one of the name's words is, as in `images_train`, `TestData` or `val2017`."""
-    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
     named = {
         split
         for split, pattern in _SPLITS.items()
-        if any(re.fullmatch(f"{pattern}({_FILLERS})?", word) for word in words)
+        if any(re.fullmatch(f"{pattern}({_FILLERS})?", word) for word in _words(name))
     }
     return named.pop() if len(named) == 1 else None
 
@@ -138,15 +141,10 @@ def _signs(
     """For each way of giving splits that is in use, the images and their splits."""
     paths, label_paths = [PurePosixPath(own.name) for own in samples], [labels[own.image].file.path for own in samples]
     by_image = _if_contrasting([named_split(path.stem) for path in paths])
-    # A file that is named after its one image says no more than the image's name does.
-    pairs_of_stems = ((path.stem, file.stem) for path, file in zip(paths, label_paths, strict=True))
-    by_label_file = [
-        None if named_split(image) and image in file else named_split(file) for image, file in pairs_of_stems
-    ]
     signs = {
         "the folders' names": _if_contrasting([_in_folders(path, named_split) for path in paths])
         or [_in_folders(path, _plainly_named_split) for path in paths],
-        "the label files' names": by_label_file if len(set(by_label_file)) > 1 else [],
+        "the label files' names": _by_label_file(paths, label_paths),
         "the label folders' names": _if_contrasting([named_split(path.parent.name) for path in label_paths]),
         "the images' names": by_image if all(by_image) else [],
         "the labels' split field": [_field_split(labels[own.image]) for own in samples],
@@ -157,6 +155,23 @@ def _signs(
         if pairs not in found.values():
             found[way] = pairs
     return {way: pairs for way, pairs in found.items() if pairs}
+
+
+def _by_label_file(images: Sequence[PurePosixPath], label_files: Sequence[PurePosixPath]) -> list[str | None]:
+    # A file that is named after its one image says no more than the image's name does.
+    stems = [
+        "" if named_split(image.stem) and image.stem in file.stem else file.stem
+        for image, file in zip(images, label_files, strict=True)
+    ]
+    known = {_words(stem) for stem in stems}
+
+    def if_unambiguous(stem: str) -> str | None:
+        """As in `labels_test`, or in `mall_test` beside `mall`."""
+        rest = tuple(word for word in _words(stem) if not named_split(word))
+        return _plainly_named_split(stem) or (named_split(stem) if rest in known else None)
+
+    splits = _if_contrasting(list(map(named_split, stems))) or list(map(if_unambiguous, stems))
+    return splits if len(set(splits)) > 1 else []
 
 
 def _if_contrasting(splits: list[str | None]) -> list[str | None]:
