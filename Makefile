@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test quick-test lint
 
 install: .venv/.installed
 
@@ -13,6 +13,9 @@ demo: install
 test: .venv/.installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal
 	tests/cluster/isolated $(BIN)/pytest -n 2 --dist worksteal tests/cluster
+
+quick-test: .venv/.installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

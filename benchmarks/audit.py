@@ -12,13 +12,13 @@ import numpy as np
 import scipy.stats
 
 import chs_jax
-from chs_jax.config.datasets import prepared_builders
+from chs_jax.config.datasets import prepared_datasets
 from chs_jax.config.loading import load_config
 from chs_jax.data import datasets
 from chs_jax.evaluation.metrics import predictions
 from chs_jax.evaluation.suspects import KINDS, Evidence, Scoring, gather_evidence, region_grid
 from chs_jax.predict.prediction import Prediction
-from tfds_builders.density import Points, count_by_cell
+from tfds_builders.common.density import Points, count_by_cell
 
 # The damage that each of the audit's kinds should find.
 DAMAGE = dict(zip(KINDS, ("deleted", "added", "shifted"), strict=True))
@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("--tune", action="store_true", help="rank settings by their precision on validation images")
     flags = parser.parse_args()
     counter = chs_jax.load(flags.model)
-    splits = datasets.splits(prepared_builders(load_config("compact", {"data.source": flags.source}).data))
+    splits = datasets.splits(prepared_datasets(load_config("compact", {"data.source": flags.source})))
     items = splits["validation" if flags.tune else "test"]
     counted = [(example.points_xy, prediction) for example, prediction in predictions(counter, items, "Counting")]
     if flags.tune:  # Several damaged copies of each image, so that there are far more than 100 regions to find.

@@ -15,8 +15,8 @@ import scipy.io
 import scipy.signal
 from PIL import Image
 
-from tfds_builders.density import Points
-from tfds_builders.parallel import ordered_map, usable_cores
+from tfds_builders.common.density import Points
+from tfds_builders.common.threads import ordered_map, usable_cores
 
 # SCUT-HEAD says a frame's room and day only in its pixels. These are a frame that shows each caption, and its box.
 _ROOMS = {"401": (0, (1110, 652, 1197, 692)), "403": (650, (1103, 647, 1190, 687))}

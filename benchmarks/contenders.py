@@ -24,12 +24,14 @@ class Job:
 def ours(job: Job, precision: str) -> Work:
     import jax
 
-    from chs_jax.data.pipeline import Batch
-    from chs_jax.model.network import CHSNet, initial_variables
-    from chs_jax.model.precision import compute_dtype
+    from chs_jax.backends.choice import for_this_device
+    from chs_jax.data.batch import Batch
+    from chs_jax.learning.schedule import RunLength
+    from chs_jax.learning.step import StepSettings
+    from chs_jax.model.network import CHSNet
+    from chs_jax.model.variables import initial_variables
     from chs_jax.predict.counter import Counter
-    from chs_jax.training import parallel, step
-    from chs_jax.training.schedule import Schedule
+    from chs_jax.training import parallel
     from chs_jax.weights.folder import Model
     from tfds_builders.images import ResizeRule
 
@@ -39,14 +41,14 @@ def ours(job: Job, precision: str) -> Work:
         counter = Counter(Model(network, variables, resize_rule=ResizeRule(1, 10_000)), precision=precision)
         return lambda: counter.predict(pixels[0]).count
 
-    method = step.Method(network.clone(dtype=compute_dtype(precision)), Schedule(10**6, epochs=2))
-    halfway = dataclasses.replace(method.initial_state(variables), crops_seen=jax.numpy.int32(10**6))
+    settings = StepSettings(for_this_device(network, precision), RunLength(10**6, epochs=2))
+    halfway = dataclasses.replace(settings.initial_state(variables), crops_seen=jax.numpy.int32(10**6))
     mesh = parallel.mesh_of(jax.local_devices()[:1])
     state = parallel.replicate(halfway, mesh)
 
     def train() -> float:
         nonlocal state
-        state, metrics = jax.block_until_ready(parallel.parallel_step(method, mesh)(state, Batch(pixels, people)))
+        state, metrics = jax.block_until_ready(parallel.parallel_step(settings, mesh)(state, Batch(pixels, people)))
         return float(metrics.on_host()["loss"])
 
     return train

@@ -20,6 +20,7 @@ import chs_jax
 from benchmarks import cameras
 from benchmarks.survival import MAIN
 from chs_jax.data import datasets
+from chs_jax.data.prepared import PreparedImage
 from chs_jax.evaluation.scores import ImageScore, score_images
 from chs_jax.training.verdict import mean_errors
 
@@ -42,8 +43,8 @@ def fine_tune(folder: Path, workdir: Path, flags: list[str]) -> tuple[float, str
     return time.perf_counter() - start, json.loads(printed.stdout)["verdict"]
 
 
-def scores_of(model: Path | None, items: list[datasets.Item]) -> list[ImageScore]:
-    return score_images(chs_jax.load(model), items)
+def scores_of(model: Path | None, items: list[PreparedImage]) -> list[ImageScore]:
+    return list(score_images(chs_jax.load(model), items))
 
 
 def mae(scores: list[ImageScore]) -> str:
@@ -76,7 +77,7 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
     flags, overrides = parser.parse_known_args()
     known = cameras.bus_platforms(flags.brt) | cameras.classrooms(flags.scut)
-    part_b = datasets.items_of(datasets.prepare("shanghaitech/part_b", source=flags.source), "test")[:_SCORED_IMAGES]
+    part_b = datasets.prepare("shanghaitech/part_b", source=flags.source).splits["test"][:_SCORED_IMAGES]
     print(f"Part B before: {mae(scores_of(None, part_b))}\n")
     print("| Camera | Frames | Seed | Before | After | Seconds | Part B after | Verdict |")
     pairs = []
@@ -86,8 +87,8 @@ def main() -> None:
             later = cameras.write_folder(
                 random.Random(0).sample(camera.later, _SCORED_IMAGES), Path(scratch, name, "later")
             )
-            builder = datasets.prepare("custom_crowd", source=str(later), cache=scratch)
-            scored = [item for split in builder.index for item in datasets.items_of(builder, split)]
+            dataset = datasets.prepare("custom_crowd", source=str(later), cache=scratch)
+            scored = [item for items in dataset.splits.values() for item in items]
             before = scores_of(None, scored)
             for frames, seed in itertools.product(flags.frames, flags.seeds):
                 place = Path(scratch, name, f"{frames}-{seed}")

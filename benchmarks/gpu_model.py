@@ -16,12 +16,12 @@ from jax.sharding import Mesh
 
 from benchmarks.roofline import Kernel, kernels
 from chs_jax.config.loading import load_config
-from chs_jax.data.pipeline import Batch
-from chs_jax.model.network import variable_shapes
+from chs_jax.data.batch import Batch
+from chs_jax.learning.schedule import fit_batch
+from chs_jax.model.variables import variable_shapes
 from chs_jax.predict.forward import forward_pass
 from chs_jax.training.parallel import Packed, mesh_of, parallel_step
-from chs_jax.training.schedule import fit_batch
-from chs_jax.training.setup import method_of
+from chs_jax.training.plan import step_settings
 
 _TRAINING_IMAGES = 270
 _PICTURE_HW = (768, 1024)
@@ -46,13 +46,13 @@ gpu_device_info {
 def compile_programs(mesh: Mesh) -> dict[str, Any]:
     """The very functions that the trainer and the counter call, for Part A in bfloat16."""
     config = load_config("sha", {"precision": "bfloat16"})
-    method = method_of(config, _TRAINING_IMAGES)
-    variables = variable_shapes(method.network)
-    state = jax.eval_shape(lambda variables: Packed.of(method.initial_state(variables)), variables)
+    settings = step_settings(config, _TRAINING_IMAGES)
+    variables = variable_shapes(settings.network)
+    state = jax.eval_shape(lambda variables: Packed.of(settings.initial_state(variables)), variables)
     crops, side = fit_batch(config.batch_size, mesh.size)[0], config.data.crop
     batch = Batch(_array((crops, side, side, 3), jnp.uint8), _array((crops, *[side // config.model.stride] * 2)))
     tiles = _array((mesh.size, *_PICTURE_HW, 3), jnp.uint8), _array((mesh.size, 2), jnp.int32)
-    step, count = parallel_step(method, mesh), forward_pass(method.network, mesh)
+    step, count = parallel_step(settings, mesh), forward_pass(settings.network, mesh)
     return {
         f"Train step, {crops} crops of {side}": step.lower(state, batch).compile(),
         "Count {}x{} on each".format(*_PICTURE_HW): count.lower(variables, *tiles).compile(),

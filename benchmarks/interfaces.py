@@ -19,7 +19,8 @@ from benchmarks.survival import MAIN
 from chs_jax.allocator import keep_freed_memory
 from chs_jax.data import datasets
 from chs_jax.data.augment import Augmentation
-from chs_jax.data.pipeline import Batch, training_batches
+from chs_jax.data.batch import Batch
+from chs_jax.data.pipeline import training_batches
 from chs_jax.evaluation.scores import score_images
 from chs_jax.predict import video
 from chs_jax.predict.video_drawings import VideoWriter
@@ -76,8 +77,10 @@ def time_data(source: Path, model: str, scratch: Path) -> None:
         f"prepare Part A: command {command('prepare', *where, compiled=scratch):.1f} s; Python {seconds(prepare):.1f} s"
     )
     whole = command("evaluate", *where, "--model", model, compiled=scratch / "evaluate")
-    evaluate = functools.partial(score_images, chs_jax.load(model), datasets.items_of(prepare(), "test"))
-    print(f"evaluate Part A, with its compilations: command {whole:.1f} s; Python {seconds(evaluate):.1f} s")
+    scores = score_images(chs_jax.load(model), prepare().splits["test"])
+    print(
+        f"evaluate Part A, with its compilations: command {whole:.1f} s; Python {seconds(lambda: list(scores)):.1f} s"
+    )
 
 
 def crops_a_second(batches: Iterator[Batch], steps: int) -> float:
@@ -86,15 +89,15 @@ def crops_a_second(batches: Iterator[Batch], steps: int) -> float:
 
 def time_pipeline(source: Path, scratch: Path) -> None:
     large = labelled_folder(scratch / "large", 12, (6000, 4000), 12_000)
-    builders = {
+    prepared = {
         "Part A": datasets.prepare("shanghaitech/part_a", source=str(source)),
         "6000x4000": datasets.prepare("custom_crowd", source=str(large), cache=str(scratch)),
     }
     cores = sorted(os.sched_getaffinity(0))
-    for (title, builder), used in itertools.product(builders.items(), sorted({1, len(cores)})):
+    for (title, dataset), used in itertools.product(prepared.items(), sorted({1, len(cores)})):
         os.sched_setaffinity(0, cores[:used])  # The pipeline's threads inherit this.
-        items = datasets.items_of(builder, "train")
-        batches = training_batches(items, Augmentation(512, 2), seed=0, batch_size=8)
+        items = dataset.splits["train"]
+        batches = training_batches(items, Augmentation(), stride=2, seed=0, batch_size=8)
         rates = [crops_a_second(batches, steps) for steps in (len(items) // 8 + 1, 100)]
         batches.close()
         print(

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.survival import MAIN, start
-from tfds_builders.generated_crowds.scenes import draw_scene, scatter_heads
+from tfds_builders.generated_crowds.scenes import draw_scene, scatter_people
 
 
 def measure(title: str, *arguments: object) -> None:
@@ -23,10 +23,10 @@ def measure(title: str, *arguments: object) -> None:
     print(f"{title}: {time.perf_counter() - began:.1f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB", flush=True)
 
 
-def labelled_folder(folder: Path, images: int, size_wh: tuple[int, int], heads: int) -> Path:
+def labelled_folder(folder: Path, images: int, size_wh: tuple[int, int], people: int) -> Path:
     """One drawn scene under many names. Nothing in a prepare is shared between images."""
     rng = np.random.default_rng(0)
-    points_xy = scatter_heads(rng, size_wh, heads)
+    points_xy = scatter_people(rng, size_wh, people)
     folder.mkdir()
     draw_scene(rng, size_wh, points_xy).save(folder / "0.jpg", quality=92)
     np.savetxt(folder / "0.txt", points_xy, "%.1f")
@@ -37,10 +37,10 @@ def labelled_folder(folder: Path, images: int, size_wh: tuple[int, int], heads: 
 
 
 def prepare(folder: Path) -> None:
-    for size_wh, heads, numbers in [((6000, 4000), 12_000, (10, 40)), ((1024, 768), 500, (300, 3000))]:
+    for size_wh, people, numbers in [((6000, 4000), 12_000, (10, 40)), ((1024, 768), 500, (300, 3000))]:
         for images in numbers:
-            source = labelled_folder(folder / f"{heads}-{images}", images, size_wh, heads)
-            title = f"prepare {images} images of {size_wh[0]}x{size_wh[1]} with {heads} heads"
+            source = labelled_folder(folder / f"{people}-{images}", images, size_wh, people)
+            title = f"prepare {images} images of {size_wh[0]}x{size_wh[1]} with {people} people"
             measure(title, "prepare", "--config=custom", "--config.data.source", source, "--config.data.cache", folder)
 
 

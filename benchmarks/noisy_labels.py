@@ -13,12 +13,13 @@ import numpy as np
 
 import chs_jax
 from chs_jax.allocator import keep_freed_memory
-from chs_jax.config.datasets import prepared_builders
+from chs_jax.config.datasets import prepared_datasets
 from chs_jax.config.loading import load_config
 from chs_jax.data import datasets
+from chs_jax.data.prepared import PreparedImage
 from chs_jax.evaluation.scores import score_images, summarise
 from chs_jax.training.loop import train
-from tfds_builders.density import Points
+from tfds_builders.common.density import Points
 
 _FOR_SHORT_RUNS = {
     "data.crop": 256,
@@ -35,18 +36,18 @@ def damaged(points_xy: Points, rng: np.random.Generator) -> Points:
     return (points_xy + offsets * (fate < 0.2)[:, None])[fate >= 0.1]
 
 
-def write_folder(folder: Path, items: list[datasets.Item], *, noisy: bool) -> None:
+def write_folder(folder: Path, items: list[PreparedImage], *, noisy: bool) -> None:
     """The trainer wants a validation split. One image will do, as only the last checkpoint is scored."""
     rng = np.random.default_rng(0)
     for number, item in enumerate(items):
         stem = folder / ("train" if number else "validation") / str(number)
         stem.parent.mkdir(parents=True, exist_ok=True)
-        record = item.records[item.position]
-        stem.with_suffix(".jpg").write_bytes(record["image"])
-        np.savetxt(stem.with_suffix(".txt"), damaged(record["points"], rng) if noisy else record["points"], "%.2f")
+        image = item.read()
+        image.picture().save(stem.with_suffix(".png"), compress_level=1)
+        np.savetxt(stem.with_suffix(".txt"), damaged(image.points_xy, rng) if noisy else image.points_xy, "%.2f")
 
 
-def describe(workdir: Path, items: list[datasets.Item]) -> str:
+def describe(workdir: Path, items: list[PreparedImage]) -> str:
     by_part = itertools.groupby(score_images(chs_jax.load(workdir), items), lambda score: score.item.dataset)
     return ", ".join(f"{part} MAE {summarise(list(scores))['mae']:.1f}" for part, scores in by_part)
 
@@ -58,7 +59,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=2)
     flags = parser.parse_args()
     keep_freed_memory(training=True)
-    splits = datasets.splits(prepared_builders(load_config("compact", {"data.source": flags.source}).data))
+    splits = datasets.splits(prepared_datasets(load_config("compact", {"data.source": flags.source})))
     with tempfile.TemporaryDirectory() as scratch:
         for labels in ("clean", "noisy"):
             write_folder(Path(scratch, labels), splits["train"], noisy=labels == "noisy")

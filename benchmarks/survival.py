@@ -11,7 +11,8 @@ from pathlib import Path
 
 from etils import epath
 
-from chs_jax.weights.workdir import CHECKPOINTS, read_records, saved_steps
+from chs_jax.weights.checkpoint import read_infos, saved_steps
+from chs_jax.weights.workdir import CHECKPOINTS
 
 MAIN = Path(__file__).parents[1] / "main.py"
 
@@ -41,7 +42,7 @@ def kill_once(flags: Sequence[str], workdir: Path, rng: random.Random, *, during
 
 def final_state(workdir: epath.PathLike) -> tuple[dict[str, int], str]:
     """Checksums of every parameter, statistic and optimiser moment, and the results."""
-    return read_records(epath.Path(workdir))[-1].checksums, epath.Path(workdir, "results.json").read_text()
+    return read_infos(epath.Path(workdir))[-1].checksums, epath.Path(workdir, "results.json").read_text()
 
 
 def main() -> int:

@@ -17,6 +17,8 @@ def keep_freed_memory(*, training: bool = False) -> None:
 
     The heap can come to hold two or three calls' blocks, so those over a gigabyte still go back to the kernel.
     `training` keeps those too, as far as they fit in a third of the machine's memory.
+
+    >>> keep_freed_memory()
     """
     if platform.libc_ver()[0] != "glibc":
         return

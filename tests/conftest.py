@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import socket
@@ -14,6 +15,11 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 os.environ["TFDS_DATA_DIR"] = str(SCRATCH / "tfds")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(SCRATCH / "compiled"))
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+# Most of the tests' time is compiling, by XLA and by Python, in every process that they start.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+    os.environ["PYTHONPYCACHEPREFIX"] = sys.pycache_prefix = str(SCRATCH / "bytecode")
+    sys.dont_write_bytecode = False
 
 import filelock  # noqa: E402
 import hypothesis  # noqa: E402
@@ -28,23 +34,67 @@ def pytest_unconfigure():
         shutil.rmtree(SCRATCH, ignore_errors=True)
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"demo_run", "unbroken", "launch", "real_data"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
+@contextlib.contextmanager
+def compiling_as_users_do():
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", False)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture
+def optimising_compiler():
+    """For tests of exact numbers, and for those that compute more than they compile."""
+    with compiling_as_users_do():
+        yield
+
+
 @pytest.fixture(scope="session")
 def demo_run():
     """The workdir of a finished demo, trained once for all workers. Copy it before changing it."""
     from chs_jax.cli import main
 
     workdir = SCRATCH / "demo"
-    with filelock.FileLock(SCRATCH / "demo.lock"):
+    with filelock.FileLock(SCRATCH / "demo.lock"), compiling_as_users_do():
         if not (workdir / "results.json").exists():
             assert main(["--config=demo", f"--workdir={workdir}"]) == 0
     return workdir
 
 
 @pytest.fixture(scope="session")
-def counter(demo_run):
+def demo_counter(demo_run):
     import chs_jax
 
     return chs_jax.load(demo_run / "model", precision="float32")
+
+
+@pytest.fixture(scope="session")
+def untrained(tmp_path_factory):
+    """A tiny model's folder, for tests that need a count but not a right one."""
+    from chs_jax import CHSNet
+    from chs_jax.weights.folder import Model, write_model
+    from tests.helpers import TINY_NETWORK, random_variables
+    from tfds_builders.images import ResizeRule
+
+    network, folder = CHSNet(**TINY_NETWORK), tmp_path_factory.mktemp("untrained")
+    write_model(Model(network, random_variables(network), 1000.0, ResizeRule(128), sigma=4.0), folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def counter(untrained):
+    import chs_jax
+
+    return chs_jax.load(untrained, precision="float32")
 
 
 @pytest.fixture

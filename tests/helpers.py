@@ -12,8 +12,9 @@ from PIL import Image
 from tensorboardX.proto.event_pb2 import Event
 
 from benchmarks import survival
-from tfds_builders.generated_crowds.scenes import draw_scene, scatter_heads
-from tfds_builders.sources import SourceFile
+from chs_jax.model.variables import variable_shapes
+from tfds_builders.common.sources import SourceFile
+from tfds_builders.generated_crowds.scenes import draw_scene, scatter_people
 
 ROOT = Path(__file__).parents[1]
 EXPECTED = np.load(ROOT / "tests" / "reference" / "expected.npz")
@@ -75,6 +76,17 @@ def compilations():
         logging.getLogger("jax").removeHandler(handler)
 
 
+def random_variables(network):
+    """Untrained, and made without a compilation. Biases well above zero keep every ReLU alive."""
+    rng = np.random.default_rng(0)
+
+    def draw(path, leaf):
+        is_signed = path[-1].key == "kernel" and path[-2].key != "output"
+        return rng.uniform(*((-0.3, 0.3) if is_signed else (0.5, 1)), leaf.shape).astype(np.float32)
+
+    return jax.tree.map_with_path(draw, variable_shapes(network))
+
+
 def logged(workdir):
     """Each TensorBoard tag's values."""
     tags = {}
@@ -110,7 +122,7 @@ def relative_error(actual, expected):
 def crowd(heads=40, size_wh=(256, 192), seed=99):
     """A generated scene that no model here was trained on, and its heads."""
     rng = np.random.default_rng(seed)
-    points_xy = scatter_heads(rng, size_wh, heads)
+    points_xy = scatter_people(rng, size_wh, heads)
     return draw_scene(rng, size_wh, points_xy), points_xy
 
 

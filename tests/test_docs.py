@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT, crowd, write
+from tests.helpers import ROOT, crowd, logged, results, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -43,13 +43,18 @@ def users_folder(tmp_path, demo_run, monkeypatch):
 
 @pytest.mark.parametrize("page", pages_with("sh"))
 def test_commands(page, users_folder, chs):
+    for name, source in re.findall(r"^```python (\S+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
+        write(Path(name), source)
     for line in "".join(examples(page, "sh")).splitlines():
         program, *arguments = shlex.split(line, comments=True)
         if program != "chs":
             subprocess.run(line, shell=True, check=True)
         elif "clip.mp4" not in arguments or Path("clip.mp4").exists():
             outcome = chs(*arguments)
-            assert (outcome.status, bool(outcome.out)) == (0, True), line
+            assert (outcome.status, bool(outcome.out)) == (0, True), (line, outcome.err)
+    if page.name == "extending.md":  # Guessing the mean is off by 10.
+        assert results(Path("runs/mine"))["mae"] < 4
+        assert logged(Path("runs/mine"))["train/loss/BayesianLoss"] == logged(Path("runs/mine"))["train/loss"]
 
 
 @pytest.mark.parametrize("page", pages_with("python"))

@@ -2,19 +2,17 @@
 
 import contextlib
 import dataclasses
-import enum
 import io
 import os
 from collections.abc import Iterator
-from pathlib import PurePath
 from typing import IO
 
 import numpy as np
 from jaxtyping import UInt8
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from tfds_builders import pillow_gaps
-from tfds_builders.errors import InputError
+from tfds_builders.common import pillow_gaps
+from tfds_builders.common.errors import InputError
 
 _HEIF_SUFFIXES = (".heic", ".heif")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", *_HEIF_SUFFIXES)
@@ -33,19 +31,6 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-
-
-class Drawing(enum.StrEnum):
-    """How the names of the files that `chs` draws end. Whatever reads a folder passes over them."""
-
-    HEATMAP = ".heatmap.png"
-    OVERLAY = ".heatmap.mp4"
-    PLOT = ".counts.png"
-    SAMPLE = ".sample.png"
-
-    @classmethod
-    def is_one(cls, path: PurePath) -> bool:
-        return path.name.endswith(tuple(cls))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +52,11 @@ class ResizeRule:
 
 
 def read_image(source: ImageLike) -> Image.Image:
-    """Returns the picture upright and in 8-bit RGB. The caller's own image or array is left as it is."""
+    """Returns the picture turned upright by its EXIF tag, in 8-bit RGB. The caller's image or array is left as it is.
+
+    >>> read_image("photo.jpg").mode
+    'RGB'
+    """
     if isinstance(source, np.ndarray):
         return upright_rgb(_from_array(source))
     if isinstance(source, Image.Image):

@@ -14,7 +14,8 @@ from pathlib import Path
 from chs_jax.allocator import keep_freed_memory
 from chs_jax.cli.flags import parse_flags
 from chs_jax.signals import on_signals
-from tfds_builders.errors import InputError
+from chs_jax.user_code import import_named
+from tfds_builders.common.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,6 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     _set_up_process(training=flags.command == "train")
     try:
         with on_signals(signal.default_int_handler):  # As an exception, SIGTERM too lets each file be closed whole.
+            for name in flags.imports:
+                import_named(name)
             return importlib.import_module(f"chs_jax.cli.{flags.command}").run(flags) or 0
     except BrokenPipeError:  # As with `chs predict photos | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -5,13 +5,17 @@ import json
 import logging
 
 from chs_jax.cli import inspection
+from chs_jax.cli.outputs import Output, guard_outputs
 from chs_jax.evaluation.audit import Audit, audit
 
 log = logging.getLogger(__name__)
 _SUSPECTS_PRINTED = 20
+_TITLE = "Label audit"
+_HEADER = rb'"dataset","split","image","kind","score","labelled","predicted","left","top","right","bottom"\r\n'
 
 
 def run(flags: argparse.Namespace) -> None:
+    guard_outputs([Output(flags.csv, _HEADER), inspection.report_output(flags.report, _TITLE)])
     name = flags.model or "bundled"
     ((counter, splits),) = inspection.open_models_and_splits(flags, [name])
     all_items = [item for items in splits.values() for item in items]
@@ -27,7 +31,7 @@ def run(flags: argparse.Namespace) -> None:
     if flags.report:
         from chs_jax.evaluation.reports import audit_report  # Slow to import.
 
-        inspection.write_text(flags.report, audit_report(inspection.title("Label audit", flags, name), found))
+        inspection.write_text(flags.report, audit_report(inspection.title(_TITLE, flags, name), found))
 
 
 def _print(found: Audit) -> None:

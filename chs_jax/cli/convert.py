@@ -5,7 +5,7 @@ import argparse
 from chs_jax.weights.authors import authors_network, authors_variables
 from chs_jax.weights.folder import Model, write_model
 from chs_jax.weights.porting import read_state_dict
-from tfds_builders.errors import InputError
+from tfds_builders.common.errors import InputError
 
 
 def run(flags: argparse.Namespace) -> None:

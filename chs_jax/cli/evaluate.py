@@ -7,7 +7,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from chs_jax.cli import inspection
-from chs_jax.data.datasets import Item
+from chs_jax.cli.outputs import Output, guard_outputs
+from chs_jax.data.prepared import PreparedImage
 from chs_jax.evaluation.metrics import MIN_IMAGES_FOR_INTERVAL, predictions
 from chs_jax.evaluation.scores import (
     ImageScore,
@@ -20,10 +21,13 @@ from chs_jax.evaluation.scores import (
     with_interval,
 )
 from chs_jax.predict.counter import Counter
-from tfds_builders.errors import InputError
-from tfds_builders.records import UNLABELLED
+from tfds_builders.common.errors import InputError
+from tfds_builders.preparing.records import UNLABELLED
 
 log = logging.getLogger(__name__)
+_TITLE = "Evaluation"
+_HEADER = rb'("model",)?"dataset","image","labelled","predicted","error"(,"(predicted_\w+|game\d)")+\r\n'
+_SUBMISSION = rb"(\d+ \d+\.\d{4}\n)+[\d. ]*\Z"
 
 
 def run(flags: argparse.Namespace) -> None:
@@ -32,12 +36,14 @@ def run(flags: argparse.Namespace) -> None:
     names = flags.model or ["bundled"]
     if len(names) > 1 and (flags.submission or flags.report):
         raise InputError("--report and --submission are for one --model. To compare several, use --json or --csv.")
+    report = inspection.report_output(flags.report, _TITLE)
+    guard_outputs([Output(flags.csv, _HEADER), Output(flags.submission, _SUBMISSION), report])
     opened = inspection.open_models_and_splits(flags, names)
     counter, splits = opened[0]
     if flags.submission:
         _write_submission(flags.submission, counter, splits.get(UNLABELLED, []))
         return
-    scores = [score_images(own, inspection.labelled_items(items, flags.split)) for own, items in opened]
+    scores = [list(score_images(own, inspection.labelled_items(items, flags.split))) for own, items in opened]
     summaries = [
         {**summarise(own), "model": name, "trained_on": _trained_on(scorer, own)}
         for name, (scorer, _), own in zip(names, opened, scores, strict=True)
@@ -56,7 +62,7 @@ def run(flags: argparse.Namespace) -> None:
     if flags.report:
         from chs_jax.evaluation.reports import evaluation_report  # Slow to import.
 
-        page = evaluation_report(inspection.title("Evaluation", flags, names[0]), scores[0], counter)
+        page = evaluation_report(inspection.title(_TITLE, flags, names[0]), scores[0], counter)
         inspection.write_text(flags.report, page)
 
 
@@ -101,7 +107,7 @@ def _compare(
         )
 
 
-def _write_submission(path: Path, counter: Counter, items: list[Item]) -> None:
+def _write_submission(path: Path, counter: Counter, items: list[PreparedImage]) -> None:
     if not items:
         raise InputError("--submission is for a data set whose test labels are hidden, such as --config=nwpu.")
     counted = zip(items, predictions(counter, items, "Counting"), strict=True)

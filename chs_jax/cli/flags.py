@@ -28,7 +28,7 @@ def parse_flags(argv: Sequence[str]) -> argparse.Namespace:
     flags = parser.parse_args(rest)
     if overrides and "config" not in flags:
         parser.error(f"{flags.command} takes no config")
-    flags.overrides = overrides
+    flags.overrides, flags.imports = overrides, getattr(flags, "imports", [])
     return flags
 
 
@@ -82,6 +82,14 @@ def _model_flags(parser: argparse.ArgumentParser, *, several: bool = False) -> N
         default="auto",
         help="auto is bfloat16 on a GPU or TPU and float32 on a CPU; int8 is for CPUs",
     )
+    parser.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="first run this Python file, or import this module, which registers the model's own encoder",
+    )
 
 
 def _predict_flags(parser: argparse.ArgumentParser) -> None:
@@ -91,7 +99,7 @@ def _predict_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--csv", type=_output(".csv", ".txt"), metavar="FILE", help="also write a table")
     parser.add_argument("--heatmaps", type=_path, metavar="DIR", help="draw heat maps; for a video, a plot as well")
     parser.add_argument("--regions", type=_path, metavar="FILE", help='count in polygons: {"name": [[x, y], ...]}')
-    parser.add_argument("--points", action="store_true", help="add approximate head positions")
+    parser.add_argument("--points", action="store_true", help="add the people's approximate positions")
     parser.add_argument("--interval", type=_seconds, default=0, metavar="SECONDS", help="count one frame this often")
 
 

@@ -7,34 +7,34 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from chs_jax.cli.outputs import guard_outputs, printable
-from chs_jax.config.datasets import prepared_builders
-from chs_jax.config.loading import load_config
+from chs_jax.cli.outputs import Output, printable
+from chs_jax.cli.tables import csv_rows
+from chs_jax.config.datasets import prepared_datasets
+from chs_jax.config.loading import load_config, run_config_file
 from chs_jax.data import datasets
 from chs_jax.data.masks import read_mask, within
+from chs_jax.data.prepared import PreparedImage, Splits
 from chs_jax.predict.counter import Counter
-from chs_jax.predict.tables import csv_rows
 from chs_jax.replacing import replacing
 from chs_jax.weights.folder import Model
 from chs_jax.weights.locate import open_model
 from chs_jax.weights.mask import Mask
-from tfds_builders.errors import InputError
-from tfds_builders.records import UNLABELLED
+from tfds_builders.common.errors import InputError
+from tfds_builders.preparing.records import UNLABELLED
 
 log = logging.getLogger(__name__)
-Splits = dict[str, list[datasets.Item]]
 
 
 def open_models_and_splits(flags: argparse.Namespace, names: Sequence[str]) -> list[tuple[Counter, Splits]]:
     """All count, and are scored, inside one mask: the config's, or else the one that any of them has."""
-    guard_outputs([flags.csv, flags.report, getattr(flags, "submission", None)])
+    run_config_file(flags.config)  # It may register the models' encoder.
     models, opened = [open_model(name) for name in names], []
     for model in models:
         # Images are prepared at the model's own size, so that they are resized once, as `chs predict` does it.
         sizes = {f"data.{key}": str(side) for key, side in dataclasses.asdict(model.resize_rule).items()}
-        data = load_config(flags.config, sizes | flags.overrides).data
-        splits = datasets.splits(prepared_builders(data))
-        mask = read_mask(data.mask, splits) if data.mask else _common_mask(models)
+        config = load_config(flags.config, sizes | flags.overrides)
+        splits = datasets.splits(prepared_datasets(config))
+        mask = read_mask(config.data.mask, splits) if config.data.mask else _common_mask(models)
         opened.append((Counter(dataclasses.replace(model, mask=mask), precision=flags.precision), within(mask, splits)))
     if mask:
         log.info("Only the part of each picture inside the mask is counted and scored.")
@@ -48,7 +48,7 @@ def _common_mask(models: Sequence[Model]) -> Mask | None:
     return masks.pop() if masks else None
 
 
-def labelled_items(splits: Splits, split: str) -> list[datasets.Item]:
+def labelled_items(splits: Splits, split: str) -> list[PreparedImage]:
     """`train` is all that the data set calls so, with the tenth that training holds out as `validation`."""
     items = splits["train"] + splits["validation"] + splits["test"] if split == "all" else splits[split]
     if split == "train":
@@ -64,11 +64,16 @@ def title(kind: str, flags: argparse.Namespace, model: str) -> str:
     return f"{kind} of {Path(flags.config).stem}, {images}, with the model {Path(model).name}"
 
 
+def report_output(path: Path | None, kind: str) -> Output:
+    """For a page whose `title` is of this kind."""
+    return Output(path, rb"(?s)<!doctype html>.{0,400}<title>%b of " % kind.encode())
+
+
 def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
     if not rows:
         write_text(path, "")
         return
-    with csv_rows(path, list(rows[0])) as write_row:
+    with csv_rows(path) as write_row:
         for row in rows:
             write_row(row)
 

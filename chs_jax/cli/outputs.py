@@ -4,44 +4,46 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
-from tfds_builders.errors import InputError
-from tfds_builders.images import Drawing
+from chs_jax.drawings import Drawing
+from tfds_builders.common.errors import InputError
 
-# How the files that chs writes begin. A spreadsheet that saves a table again drops the quotes, so edited ones are safe.
-_OWN_BEGINNINGS = [
-    rb'"path",("frame","time",)?"count"(,"(count_\w+|region:([^"]|"")*|points)")+\r\n',
-    rb'("model",)?"dataset","image","labelled","predicted","error"(,"(predicted_\w+|game\d)")+\r\n',
-    rb'"dataset","split","image","kind","score","labelled","predicted","left","top","right","bottom"\r\n',
-    rb"(?s)<!doctype html>.{0,400}<title>(Evaluation|Label audit) of ",
-    rb"(\d+ \d+\.\d{4}\n)+[\d. ]*\Z",
-    rb"\s*\Z",
-]
 _BEGINNING_BYTES = 2**16
 
 
-def guard_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] = ()) -> None:
-    """Every command calls this before it starts work. An output may replace only a file that chs wrote."""
+class Output(NamedTuple):
+    """A file that a command will write."""
+
+    # None where it was not asked for.
+    path: Path | None
+    # A pattern for how the command's own files of this kind begin. None for a drawing, which is known by its name.
+    # A spreadsheet that saves a table again drops the quotes, so an edited table no longer matches.
+    beginning: bytes | None = None
+
+
+def guard_outputs(outputs: Iterable[Output], inputs: Iterable[Path | None] = ()) -> None:
+    """Every command calls this before it starts work. An output may replace only an earlier one of its kind."""
     existing = {}
-    for path in filter(None, outputs):
-        if path.is_dir():
+    for path, beginning in outputs:
+        if path and path.is_dir():
             raise InputError(f"{path} is a folder. Give the name of a file.")
-        if path.is_file():
-            existing[_identity(path)] = path
+        if path and path.is_file():
+            existing[_identity(path)] = path, beginning
     for path in filter(None, inputs if existing else ()):
         if path.exists() and (output := existing.get(_identity(path))):
-            raise InputError(f"Writing {output} would overwrite the input {path}. Choose another name.")
-    for path in existing.values():
-        if not _is_own(path):
-            raise InputError(f"{path} exists, and chs did not write it. Choose another name, or delete it first.")
+            raise InputError(f"Writing {output[0]} would overwrite the input {path}. Choose another name.")
+    for path, beginning in existing.values():
+        if not _is_own(path, beginning):
+            raise InputError(f"{path} exists, and this command did not write it. Choose another name, or delete it.")
         if not os.access(path, os.W_OK):
             raise InputError(f"{path} is read-only. Choose another name.")
 
 
-def _is_own(path: Path) -> bool:
+def _is_own(path: Path, pattern: bytes | None) -> bool:
     with path.open("rb") as file:
         beginning = file.read(_BEGINNING_BYTES)
-    return Drawing.is_one(path.resolve()) or any(re.match(pattern, beginning) for pattern in _OWN_BEGINNINGS)
+    return not beginning.strip() or bool(re.match(pattern, beginning) if pattern else Drawing.is_one(path.resolve()))
 
 
 def _identity(path: Path) -> tuple[int, int]:

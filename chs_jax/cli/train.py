@@ -13,9 +13,9 @@ from chs_jax.config.loading import load_config
 from chs_jax.training import hosts, launchers
 from chs_jax.training.devices import start_devices
 from chs_jax.training.loop import train
+from chs_jax.training.resuming import resumed_settings
 from chs_jax.training.stopping import Interrupted
-from chs_jax.training.workdir import resumed_settings
-from tfds_builders.buckets import storage_path
+from tfds_builders.common.buckets import storage_path
 
 
 def run(flags: argparse.Namespace) -> None:

@@ -1,19 +1,20 @@
 """The data sets that a config names."""
 
+import dataclasses
+
 from ml_collections import ConfigDict
 
-from chs_jax.config.checks import fields_of
+from chs_jax.config.sections import read
 from chs_jax.data import datasets
-from tfds_builders.builder import CrowdBuilder
-from tfds_builders.custom_crowd.folder import Choices
-from tfds_builders.records import Recipe
+from chs_jax.data.prepared import OWN_FOLDER
+from tfds_builders.custom_crowd.folder import LabelChoices
+from tfds_builders.preparing.records import Recipe
 
 
-def prepared_builders(data: ConfigDict) -> list[CrowdBuilder]:
-    builders = []
-    for name in data.datasets:
-        settings = fields_of(Recipe, data)
-        if name == "custom_crowd":
-            settings |= fields_of(Choices, data)
-        builders.append(datasets.prepare(name, source=data.source, cache=data.cache, **settings))
-    return builders
+def prepared_datasets(config: ConfigDict) -> list[datasets.Dataset]:
+    recipe, choices = (dataclasses.asdict(read(owner, config)) for owner in (Recipe, LabelChoices))
+    places = {"source": config.data.source, "cache": config.data.cache}
+    return [
+        datasets.prepare(name, **places, **recipe, **(choices if name == OWN_FOLDER else {}))
+        for name in config.data.datasets
+    ]

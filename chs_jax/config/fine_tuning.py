@@ -1,11 +1,11 @@
-"""The defaults of a run that starts from a model. Whatever a config file or a flag sets comes before them."""
+"""The defaults of a run that starts from a model. Whatever a config file or a flag sets overrides them."""
 
 import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
 
-from chs_jax.model.encoder import ENCODER_STRIDE
+from chs_jax.data.augment import Augmentation
 from chs_jax.model.network import CHSNet, architecture
 from chs_jax.weights.folder import Model
 
@@ -41,7 +41,7 @@ RECIPE: dict[str, Any] = {
 _CROPS_PER_CUBE_ROOT_OF_IMAGES = 300
 # For the same time, more and smaller crops teach more.
 _MAX_CROP = 256
-# The rate falls once an epoch.
+# The learning rate changes once an epoch, so it needs a few in order to fall.
 _MIN_EPOCHS = 4
 
 
@@ -60,9 +60,12 @@ def defaults_from(model: Model, *, on_own_labels: bool) -> dict[str, Any]:
     settings |= {f"data.{key}": value for key, value in dataclasses.asdict(model.resize_rule).items()}
     settings |= {"data.sigma": model.sigma, "loss.density_scale": model.density_scale}
     # For a model that carries no settings: a crop that its pictures fill.
-    settings["data.crop"] = min(512, math.ceil(model.resize_rule.min_side / ENCODER_STRIDE) * ENCODER_STRIDE)
+    cell = model.network.cell
+    settings["data.crop"] = min(Augmentation.crop // cell, math.ceil(model.resize_rule.min_side / cell)) * cell
     settings |= {key: model.settings[key] for key in (*_CARRIED, _STATISTICS) if key in model.settings}
-    return settings | RECIPE | {"data.crop": min(settings["data.crop"], _MAX_CROP)} if on_own_labels else settings
+    if on_own_labels:
+        settings |= RECIPE | {"data.crop": min(settings["data.crop"], _MAX_CROP // cell * cell)}
+    return settings
 
 
 def defaults_on_resume(saved: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """Turns `--config` and `--config.KEY=VALUE` into a checked config."""
 
 import difflib
+import json
 import re
-import runpy
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,11 @@ from ml_collections import ConfigDict
 from chs_jax.config import fine_tuning
 from chs_jax.config.checks import check
 from chs_jax.config.defaults import default_config, replacing_defaults
+from chs_jax.data.prepared import OWN_FOLDER
+from chs_jax.learning.loss import describe_term
+from chs_jax.user_code import run_file
 from chs_jax.weights.locate import open_model
-from tfds_builders.errors import InputError
+from tfds_builders.common.errors import InputError
 
 _PACKAGE = Path(__file__).parents[1]
 # The configs sit inside the package in a wheel, and beside it in a checkout.
@@ -24,7 +27,13 @@ SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 def load_config(
     name_or_path: str, overrides: Mapping[str, str] | None = None, resumed: Mapping[str, Any] | None = None
 ) -> ConfigDict:
-    """`resumed` holds the settings of the run that is to go on, if there is one."""
+    """Reads a config as the commands do. `overrides` are the texts of `--config.KEY=VALUE` flags, by key.
+
+    `resumed` holds the settings of the run that is to go on, if there is one.
+
+    >>> chs_jax.load_config("shb", {"epochs": "10"}).epochs
+    10
+    """
     path = _locate(name_or_path)
     config = _read(path, overrides or {}, {})
     if resumed and resumed["init_from"] and config.init_from in (None, resumed["init_from"]):
@@ -32,17 +41,22 @@ def load_config(
             path, overrides or {}, fine_tuning.defaults_on_resume(resumed) | {"init_from": resumed["init_from"]}
         )
     elif config.init_from:
-        own_labels = "custom_crowd" in config.data.datasets
+        own_labels = OWN_FOLDER in config.data.datasets
         defaults = fine_tuning.defaults_from(open_model(config.init_from), on_own_labels=own_labels)
         config = _read(path, overrides or {}, defaults | {"init_from": config.init_from})
     check(config)
     return config
 
 
+def run_config_file(name_or_path: str) -> None:
+    """Only for what the file registers."""
+    _read(_locate(name_or_path), {}, {})
+
+
 def _read(path: Path, overrides: Mapping[str, str], defaults: Mapping[str, Any]) -> ConfigDict:
     try:
         with replacing_defaults(defaults):
-            config = runpy.run_path(str(path))["get_config"]()
+            config = run_file(path)["get_config"]()
     except Exception as error:  # The file is the user's own code.
         raise InputError(f"{path}: get_config() failed with {type(error).__name__}: {error}") from error
     if not isinstance(config, ConfigDict):
@@ -60,6 +74,11 @@ def _read(path: Path, overrides: Mapping[str, str], defaults: Mapping[str, Any])
 
 def flatten(config: ConfigDict) -> dict[str, Any]:
     return traverse_util.flatten_dict(config.to_dict(), sep=".")
+
+
+def as_json(config: ConfigDict) -> dict[str, Any]:
+    """Loss terms are code, so they are given by name."""
+    return json.loads(json.dumps(config.to_dict(), default=describe_term))
 
 
 def _locate(name_or_path: str) -> Path:

@@ -1,57 +1,87 @@
 """The paper's augmentation: greyscale, scale, crop and flip."""
 
 import dataclasses
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import pyarrow
 from jaxtyping import Float, UInt8
 from PIL import Image
 
-from chs_jax.data.decoded import Decoded
+from chs_jax.data.decoded import DecodedImage
 from chs_jax.model.network import NEUTRAL_COLOUR
-from tfds_builders.density import rebin
+from tfds_builders.common.density import Density, Points, inside, rebin
+from tfds_builders.common.errors import InputError
+from tfds_builders.common.settings import FRACTION, POSITIVE, UNDER_ONE, Settings
+
+# Left, top, right, bottom.
+Box = tuple[float, float, float, float]
+
+
+class Crop(NamedTuple):
+    pixels: UInt8[np.ndarray, "crop crop 3"]
+    # In each cell of stride x stride pixels.
+    people: Float[np.ndarray, "cells cells"]
+    # Those inside the crop, in its pixels. None unless they were asked for.
+    points_xy: Points | None
 
 
 @dataclasses.dataclass(frozen=True)
-class Augmentation:
-    crop: int
-    stride: int
-    min_scale: float = 0.75
-    max_scale: float = 1.25
-    grey_probability: float = 0.12
-    flip_probability: float = 0.5
-    blank_probability: float = 0.0
-    person_probability: float = 0.0
+class Augmentation(Settings):
+    """The keys of the config's `data` section that say how crops are made."""
 
-    def __call__(
-        self, example: Decoded, rng: np.random.Generator
-    ) -> tuple[UInt8[np.ndarray, "crop crop 3"], Float[np.ndarray, "cells cells"]]:
-        """Returns a crop, and the people in each of its stride x stride cells."""
-        pixels, density = _at_least(example, self.crop)
+    crop: Annotated[int, POSITIVE] = 512
+    min_scale: Annotated[float, POSITIVE] = 0.75
+    max_scale: Annotated[float, POSITIVE] = 1.25
+    grey_probability: Annotated[float, FRACTION] = 0.12
+    flip_probability: Annotated[float, FRACTION] = 0.5
+    blank_probability: Annotated[float, FRACTION] = 0.0
+    person_probability: Annotated[float, FRACTION] = 0.0
+    # That a rehearsal scene takes an image's turn.
+    rehearsal_probability: Annotated[float, UNDER_ONE] = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_scale > self.max_scale:
+            raise InputError(f"min_scale must be at most max_scale, which is {self.max_scale}.")
+
+    def __call__(self, image: DecodedImage, rng: np.random.Generator, stride: int, with_points: bool = False) -> Crop:
+        padded = _at_least(image, self.crop)
+        box = self._choose_box(padded.density, rng)
+        picture = _resample(padded.pixels, box, self.crop)
+        people = rebin(padded.density, (self.crop // stride,) * 2, box)
+        points_xy = _points_in(image, box) * self.crop if with_points else None
+        if rng.random() < self.grey_probability:
+            picture = picture.convert("L").convert("RGB")
+        if rng.random() < self.flip_probability:
+            picture, people = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT), people[:, ::-1]
+            points_xy = None if points_xy is None else (self.crop, 0) + points_xy * (-1, 1)
+        if rng.random() < self.blank_probability:
+            return Crop(_blank(self.crop, rng), np.zeros_like(people), np.zeros((0, 2)) if with_points else None)
+        return Crop(_as_array(picture), people, points_xy)
+
+    def _choose_box(self, density: Density, rng: np.random.Generator) -> Box:
+        """The part of the image that becomes the crop. Choosing it first means that only its pixels are resampled."""
         height, width = density.shape
         scale = rng.uniform(self.min_scale, self.max_scale)
         if min(height, width) * scale < self.crop:
             scale = 1
-        # Choosing the crop first means that only its own pixels are resampled.
         room = [int(size * scale) - self.crop for size in (width, height)]
         corner = [int(rng.integers(most, endpoint=True)) for most in room]
         if self.person_probability and rng.random() < self.person_probability and density.any():
             corner = (_random_person(density, rng) * scale - rng.uniform(0, self.crop, 2)).clip(0, room).tolist()
         left, top = (edge / scale for edge in corner)
-        box = (left, top, min(left + self.crop / scale, width), min(top + self.crop / scale, height))
-        crop = _resample(pixels, box, self.crop)
-        target = rebin(density, (self.crop // self.stride,) * 2, box)
-        if rng.random() < self.grey_probability:
-            crop = crop.convert("L").convert("RGB")
-        if rng.random() < self.flip_probability:
-            crop, target = crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT), target[:, ::-1]
-        if rng.random() < self.blank_probability:
-            return _blank(self.crop, rng), np.zeros_like(target)
-        return _as_array(crop), target
+        return left, top, min(left + self.crop / scale, width), min(top + self.crop / scale, height)
+
+
+def _points_in(image: DecodedImage, box: Box) -> Points:
+    """As fractions of the box. Points that were labelled outside the image are left out, as in its density."""
+    fractions_xy = (image.points_xy[inside(image.points_xy, image.size_wh)] - box[:2]) / np.subtract(box[2:], box[:2])
+    return fractions_xy[inside(fractions_xy, (1, 1))]
 
 
 def _as_array(crop: Image.Image) -> UInt8[np.ndarray, "side side 3"]:
-    """`np.asarray` copies under the GIL. Arrow shows Pillow's four bytes a pixel, and NumPy copies without it."""
+    """Views Pillow's memory through Arrow, so that the copy can release the GIL, which `np.asarray` holds."""
     if 4 * crop.width * crop.height > Image.core.get_block_size():  # It is not in one piece.
         return np.asarray(crop)
     padded = pyarrow.array(crop).values.to_numpy().reshape(crop.height, crop.width, 4)
@@ -78,9 +108,7 @@ def _blank(side: int, rng: np.random.Generator) -> UInt8[np.ndarray, "side side 
     )
 
 
-def _resample(
-    pixels: UInt8[np.ndarray, "height width 3"], box: tuple[float, float, float, float], side: int
-) -> Image.Image:
+def _resample(pixels: UInt8[np.ndarray, "height width 3"], box: Box, side: int) -> Image.Image:
     reach = 2 + (box[2] - box[0]) / side  # Of the filter, beyond the box.
     left, top = (int(max(0, edge - reach)) for edge in box[:2])
     window = Image.fromarray(np.ascontiguousarray(pixels[top : int(box[3] + reach), left : int(box[2] + reach)]))
@@ -89,12 +117,12 @@ def _resample(
     )
 
 
-def _at_least(example: Decoded, side: int) -> Decoded:
+def _at_least(image: DecodedImage, side: int) -> DecodedImage:
     """Puts an image that is smaller than the crop on an empty canvas."""
-    height, width = example.density.shape
+    height, width = image.density.shape
     if min(height, width) >= side:
-        return example
-    density = np.pad(example.density, [(0, max(0, side - height)), (0, max(0, side - width))])
+        return image
+    density = np.pad(image.density, [(0, max(0, side - height)), (0, max(0, side - width))])
     pixels = np.full((*density.shape, 3), NEUTRAL_COLOUR, np.uint8)
-    pixels[:height, :width] = example.pixels
-    return Decoded(pixels, density)
+    pixels[:height, :width] = image.pixels
+    return DecodedImage(pixels, image.points_xy, density)

@@ -1,62 +1,32 @@
-"""Decodes each training image once. After that a crop costs the same, however large its image is."""
+"""A labelled image in memory."""
 
-import contextlib
-import mmap
-import os
-import shutil
-import tempfile
-import threading
-from typing import NamedTuple
+import dataclasses
 
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import UInt8
+from PIL import Image
 
-from chs_jax.data.datasets import Item
-
-_MAX_BYTES = 256 * 2**30
-_ALIGNMENT = 64
+from chs_jax.weights.mask import Mask
+from tfds_builders.common.density import Density, Points
 
 
-class Decoded(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class DecodedImage:
     pixels: UInt8[np.ndarray, "height width 3"]
-    density: Float[np.ndarray, "height width"]
+    points_xy: Points
+    density: Density
 
+    @property
+    def size_wh(self) -> tuple[int, int]:
+        return self.pixels.shape[1], self.pixels.shape[0]
 
-class DecodedCache:
-    """Keeps arrays in a nameless temporary file, which the system caches as memory allows and frees on any exit.
+    def picture(self) -> Image.Image:
+        return Image.fromarray(self.pixels)
 
-    It stops growing when the temporary folder's free space has fallen to half of what it was at the start, whoever took
-    it. So the processes on a node share that half. Images beyond it are decoded every time.
-    """
-
-    def __init__(self, capacity: int | None = None) -> None:
-        self._kept_free = _free_bytes() // 2
-        self._capacity = capacity or max(1, min(self._kept_free, _MAX_BYTES))
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as this object
-        self._file.truncate(self._capacity)  # Sparse: only what is written takes space.
-        self._view = mmap.mmap(self._file.fileno(), self._capacity, access=mmap.ACCESS_READ)
-        self._stored: dict[Item, Decoded] = {}
-        self._used = 0
-        self._lock = threading.Lock()
-
-    def read(self, item: Item) -> Decoded:
-        if item in self._stored:
-            return self._stored[item]
-        example = item.read()
-        decoded = Decoded(np.asarray(example.image), example.density)
-        with self._lock, contextlib.suppress(OSError):  # A full disk only costs speed.
-            room = min(self._capacity - self._used, _free_bytes() - self._kept_free)
-            if item not in self._stored and sum(part.nbytes + _ALIGNMENT for part in decoded) <= room:
-                self._stored[item] = Decoded(*map(self._append, decoded))
-        return decoded
-
-    def _append(self, array: np.ndarray) -> np.ndarray:
-        offset = self._used
-        self._used += array.nbytes + -array.nbytes % _ALIGNMENT
-        if os.pwrite(self._file.fileno(), array.data, offset) < array.nbytes:
-            raise OSError("short write")
-        return np.ndarray(array.shape, array.dtype, self._view, offset)
-
-
-def _free_bytes() -> int:
-    return shutil.disk_usage(tempfile.gettempdir()).free
+    def within(self, mask: Mask) -> "DecodedImage":
+        mask.check_fits(self.size_wh)
+        points_xy = self.points_xy[mask.holds(self.points_xy / self.size_wh)]
+        # Each person inside keeps a whole unit, and none outside adds to it.
+        density = self.density * mask.inside(self.density.shape)
+        density *= len(points_xy) / max(density.sum(), 1e-6)
+        return DecodedImage(mask.blank(self.pixels), points_xy, density)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chs_jax.data.datasets import Item
-from tfds_builders.sources import natural_order
+from chs_jax.data.prepared import PreparedImage, Splits
+from tfds_builders.common.sources import natural_order
 
 # With no test split of the user's, a fifth of the images is held out, up to this many.
 _ENOUGH_IMAGES = 30
@@ -14,12 +14,14 @@ _SAME_SCENE_CORRELATION = 0.7
 _MOST_COMPARED = 20
 
 
-def was_drawn(item: Item, split: str) -> bool:
+def was_drawn(item: PreparedImage, split: str) -> bool:
     """Whether this program put the item into `split`, and not the user or the data set's makers."""
     return item.given_split != split
 
 
-def without_selection(splits: dict[str, list[Item]]) -> tuple[list[Item], dict[str, list[Item]]]:
+def without_selection(
+    splits: Splits,
+) -> tuple[list[PreparedImage], Splits]:
     """The images to train on, and by split those to score. Spare validation images go back into training."""
     test, drawn = splits["test"], [item for item in splits["validation"] if was_drawn(item, "validation")]
     if test and not was_drawn(test[0], "test"):
@@ -32,7 +34,7 @@ def without_selection(splits: dict[str, list[Item]]) -> tuple[list[Item], dict[s
     return splits["train"] + drawn[lacking:], {split: items for split, items in scored.items() if items}
 
 
-def lie_among_training_frames(scored: dict[str, list[Item]], train: Sequence[Item]) -> bool:
+def lie_among_training_frames(scored: Splits, train: Sequence[PreparedImage]) -> bool:
     """Whether images that were drawn from the user's folder show the same scene as the training images beside them."""
     drawn = [item for split, items in scored.items() for item in items if item.is_own and was_drawn(item, split)]
     for item in drawn[:: len(drawn) // _MOST_COMPARED + 1]:
@@ -44,8 +46,8 @@ def lie_among_training_frames(scored: dict[str, list[Item]], train: Sequence[Ite
     return False
 
 
-def _standardised_thumbnail(item: Item) -> np.ndarray:
-    grey = np.asarray(item.read().image.convert("L").resize(_THUMBNAIL), np.float32)
+def _standardised_thumbnail(item: PreparedImage) -> np.ndarray:
+    grey = np.asarray(item.read().picture().convert("L").resize(_THUMBNAIL), np.float32)
     # Without its rows' means, since bright skies over dark ground make any two photos alike.
     grey = grey - grey.mean(axis=1, keepdims=True)
     return grey / max(grey.std(), 1)

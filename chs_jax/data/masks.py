@@ -7,20 +7,20 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from chs_jax.data.datasets import Item
+from chs_jax.data.prepared import PreparedImage, Splits
 from chs_jax.predict.regions import read_regions
 from chs_jax.weights.mask import Mask
-from tfds_builders.errors import InputError
+from tfds_builders.common.errors import InputError
+from tfds_builders.common.threads import ordered_map, usable_cores
 from tfds_builders.images import open_image, upright_rgb
-from tfds_builders.parallel import ordered_map, usable_cores
-from tfds_builders.records import UNLABELLED
+from tfds_builders.preparing.records import UNLABELLED
 
 # The value of `data.mask` that drops a model's own mask.
 WHOLE_PICTURE = "whole"
 _MAX_GREY_SHARE = 0.1
 
 
-def read_mask(setting: str, splits: dict[str, list[Item]]) -> Mask | None:
+def read_mask(setting: str, splits: Splits) -> Mask | None:
     """From a picture that is white where people are labelled, or from polygons in the source images' pixels."""
     if setting == WHOLE_PICTURE:
         return None
@@ -44,9 +44,9 @@ def _white_part(path: Path) -> np.ndarray:
     return shades > 0.5
 
 
-def _filled_polygons(path: Path, splits: dict[str, list[Item]]) -> np.ndarray:
+def _filled_polygons(path: Path, splits: Splits) -> np.ndarray:
     items = [item for own in splits.values() for item in own]
-    width, prepared = items[0].entry.source_width, items[0].read().image
+    width, prepared = items[0].entry.source_width, items[0].read().picture()
     if other := next((item for item in items if item.entry.source_width != width), None):
         raise InputError(
             f"data.mask: polygons need pictures of one size, but {items[0].name} and {other.name} differ. "
@@ -58,19 +58,19 @@ def _filled_polygons(path: Path, splits: dict[str, list[Item]]) -> np.ndarray:
     return np.asarray(canvas)
 
 
-def within(mask: Mask | None, splits: dict[str, list[Item]]) -> dict[str, list[Item]]:
-    """The same items, with only the pixels and the heads that lie inside the mask."""
+def within(mask: Mask | None, splits: Splits) -> Splits:
+    """The same items, with only the pixels and the people that lie inside the mask."""
     if mask is None:
         return splits
 
-    def confine(item: Item) -> Item:
+    def confine(item: PreparedImage) -> PreparedImage:
         masked = dataclasses.replace(item, mask=mask)
         try:
-            heads = len(masked.read().points_xy)
+            people = len(masked.read().points_xy)
         except InputError as error:
             raise InputError(f"{item.name}: {error}") from error
         digest = hashlib.sha256(f"{item.entry.points_digest}{mask.encoded}".encode()).hexdigest()[:12]
-        return dataclasses.replace(masked, entry=dataclasses.replace(item.entry, heads=heads, points_digest=digest))
+        return dataclasses.replace(masked, entry=dataclasses.replace(item.entry, heads=people, points_digest=digest))
 
     return {
         split: items if split == UNLABELLED else list(ordered_map(confine, items, usable_cores()))

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from chs_jax.data.datasets import Example, Item
+from chs_jax.data.decoded import DecodedImage
+from chs_jax.data.prepared import PreparedImage
 from chs_jax.evaluation.duplicates import find_duplicates
 from chs_jax.evaluation.metrics import predictions
 from chs_jax.evaluation.suspects import KINDS, gather_evidence
 from chs_jax.predict.counter import Counter
 from chs_jax.predict.prediction import Prediction
-from tfds_builders.density import count_by_cell, inside, rebin
+from tfds_builders.common.density import count_by_cell, inside, rebin
 
 Box = tuple[float, float, float, float]
 _CONTEXT_PIXELS = 48
@@ -24,7 +25,7 @@ _CONTEXT_PIXELS = 48
 class Suspect:
     """Boxes are left, top, right, bottom in the prepared image."""
 
-    item: Item
+    item: PreparedImage
     kind: str
     score: float
     labelled: int
@@ -51,7 +52,7 @@ class Audit:
     suspects: list[Suspect]
     outside: list[dict[str, Any]]
     repeated: list[dict[str, Any]]
-    duplicates: list[list[Item]]
+    duplicates: list[list[PreparedImage]]
 
     @property
     def caution(self) -> str | None:
@@ -72,27 +73,29 @@ class Audit:
         }
 
 
-def audit(counter: Counter, items: Sequence[Item], all_items: Sequence[Item], top: int) -> Audit:
+def audit(counter: Counter, items: Sequence[PreparedImage], all_items: Sequence[PreparedImage], top: int) -> Audit:
     """Audits the labels of `items`, and looks for duplicates among `all_items`."""
     suspects: list[Suspect] = []
     outside, repeated = [], []
-    for item, (example, prediction) in zip(items, predictions(counter, items, "Auditing"), strict=True):
-        to_source = item.entry.source_width / example.image.width
+    for item, (image, prediction) in zip(items, predictions(counter, items, "Auditing"), strict=True):
+        to_source = item.entry.source_width / image.size_wh[0]
         bar = suspects[-1].score if len(suspects) == top else 0
-        own = _suspects_in(item, example, prediction, counter.model.sigma, bar)
+        own = _suspects_in(item, image, prediction, counter.model.sigma, bar)
         suspects = heapq.nlargest(top, [*suspects, *own], key=lambda suspect: suspect.score)
-        points_xy = example.points_xy.astype(float)
+        points_xy = image.points_xy.astype(float)
         places, times = np.unique(points_xy, axis=0, return_counts=True)
-        outside += _listing(item, points_xy[~inside(points_xy, example.image.size)] * to_source)
+        outside += _listing(item, points_xy[~inside(points_xy, image.size_wh)] * to_source)
         repeated += _listing(item, places[times > 1] * to_source)
     trained_on = counter.model.count_trained_on(item.entry.image_digest for item in items)
     return Audit(len(items), trained_on, suspects, outside, repeated, find_duplicates(all_items))
 
 
-def _suspects_in(item: Item, example: Example, prediction: Prediction, sigma: float, bar: float) -> Iterator[Suspect]:
-    evidence = gather_evidence(prediction, example.points_xy, sigma)
-    scores, (width, height) = evidence.scores(), example.image.size
-    labelled = count_by_cell(example.points_xy, (width, height), evidence.labelled.shape)
+def _suspects_in(
+    item: PreparedImage, image: DecodedImage, prediction: Prediction, sigma: float, bar: float
+) -> Iterator[Suspect]:
+    evidence = gather_evidence(prediction, image.points_xy, sigma)
+    scores, (width, height) = evidence.scores(), image.size_wh
+    labelled = count_by_cell(image.points_xy, (width, height), evidence.labelled.shape)
     region_wh = np.divide((height, width), labelled.shape)[::-1]
     for row, column in np.argwhere(scores.max(axis=0) > bar):
         box = np.array([column, row, column + 1, row + 1]) * np.tile(region_wh, 2)
@@ -110,9 +113,9 @@ def _suspects_in(item: Item, example: Example, prediction: Prediction, sigma: fl
         )
 
 
-def _where(item: Item) -> dict[str, Any]:
+def _where(item: PreparedImage) -> dict[str, Any]:
     return {"dataset": item.dataset, "split": item.split, "image": item.name}
 
 
-def _listing(item: Item, points_xy: Float[np.ndarray, "points 2"]) -> list[dict[str, Any]]:
+def _listing(item: PreparedImage, points_xy: Float[np.ndarray, "points 2"]) -> list[dict[str, Any]]:
     return [{**_where(item), "points": points_xy.round(1).tolist()}] if len(points_xy) else []

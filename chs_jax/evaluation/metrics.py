@@ -6,11 +6,12 @@ import numpy as np
 from jaxtyping import Float
 from tqdm import tqdm
 
-from chs_jax.data.datasets import Example, Item
+from chs_jax.data.decoded import DecodedImage
+from chs_jax.data.prepared import PreparedImage
 from chs_jax.predict.counter import Counter
 from chs_jax.predict.prediction import Prediction
-from tfds_builders.density import Points, count_by_cell, rebin
-from tfds_builders.parallel import ordered_map
+from tfds_builders.common.density import Points, count_by_cell, rebin
+from tfds_builders.common.threads import ordered_map
 
 GAME_LEVELS = (1, 2, 3)
 _RESAMPLINGS = 2000
@@ -18,10 +19,12 @@ _RESAMPLINGS = 2000
 MIN_IMAGES_FOR_INTERVAL = 10
 
 
-def predictions(counter: Counter, items: Sequence[Item], title: str) -> Iterator[tuple[Example, Prediction]]:
-    def predict(item: Item) -> tuple[Example, Prediction]:
-        example = item.read()
-        return example, counter.predict(example.image)
+def predictions(
+    counter: Counter, items: Sequence[PreparedImage], title: str
+) -> Iterator[tuple[DecodedImage, Prediction]]:
+    def predict(item: PreparedImage) -> tuple[DecodedImage, Prediction]:
+        image = item.read()
+        return image, counter.predict(image.pixels)
 
     results = ordered_map(predict, items, counter.threads)
     return iter(tqdm(results, title, len(items), leave=False, unit="image", disable=None))

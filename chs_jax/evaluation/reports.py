@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
-from chs_jax.data.datasets import Item
+from chs_jax.data.prepared import PreparedImage
 from chs_jax.evaluation.audit import Audit, Suspect
 from chs_jax.evaluation.metrics import predictions
 from chs_jax.evaluation.scores import MEAN, ImageScore, summarise, summary_table
@@ -24,7 +24,7 @@ _CROP_SIDE = 300
 def evaluation_report(title: str, scores: Sequence[ImageScore], counter: Counter) -> str:
     worst = sorted(scores, key=lambda score: -abs(score.error))[:_WORST_IMAGES]
     counted = predictions(counter, [score.item for score in worst], "Drawing")
-    pictures = [_embedded(draw_heatmap(example.image, prediction), 720) for example, prediction in counted]
+    pictures = [_embedded(draw_heatmap(example.picture(), prediction), 720) for example, prediction in counted]
     labelled = np.array([score.item.count for score in scores])
     predicted = np.array([score.counts[MEAN] for score in scores])
     return _render(
@@ -38,8 +38,8 @@ def evaluation_report(title: str, scores: Sequence[ImageScore], counter: Counter
 
 
 def audit_report(title: str, audit: Audit) -> str:
-    def thumbnails(group: list[Item]) -> list[tuple[Item, str]]:
-        return [(item, _embedded(item.read().image, 300)) for item in group[:4]]
+    def thumbnails(group: list[PreparedImage]) -> list[tuple[PreparedImage, str]]:
+        return [(item, _embedded(item.read().picture(), 300)) for item in group[:4]]
 
     return _render(
         "audit.html",
@@ -56,7 +56,9 @@ def _crops(suspect: Suspect) -> tuple[str, str]:
     example, corner = suspect.item.read(), np.array(suspect.view[:2])
     extent = suspect.view[2:] - corner
     zoom = _CROP_SIDE / extent.max()
-    with_points = example.image.resize(np.maximum(1, (zoom * extent).round()).astype(int).tolist(), box=suspect.view)
+    with_points = example.picture().resize(
+        np.maximum(1, (zoom * extent).round()).astype(int).tolist(), box=suspect.view
+    )
     # A floor under the scale keeps a region that the model finds empty from glowing.
     with_prediction = colour_over(with_points, suspect.view_cells, max(suspect.view_cells.max(), 0.01))
     draw_points(with_points, zoom * (example.points_xy - corner), radius=4)

@@ -1,13 +1,14 @@
 """A model's errors on a split, image by image and in summary. Training and `chs evaluate` both score through here."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from chs_jax.data.datasets import Example, Item
+from chs_jax.data.decoded import DecodedImage
+from chs_jax.data.prepared import PreparedImage
 from chs_jax.evaluation.metrics import (
     GAME_LEVELS,
     bootstrap_intervals,
@@ -25,7 +26,7 @@ MEAN = "mean"
 
 @dataclasses.dataclass(frozen=True)
 class ImageScore:
-    item: Item
+    item: PreparedImage
     # By head, and for their `MEAN`.
     counts: dict[str, float]
     grid_errors: dict[str, list[float]]
@@ -41,18 +42,20 @@ class ImageScore:
         return row | {f"game{level}": error for level, error in zip(GAME_LEVELS, self.grid_errors[MEAN], strict=True)}
 
 
-def score_images(counter: Counter, items: Sequence[Item]) -> list[ImageScore]:
-    counted = predictions(counter, items, "Evaluating")
-    return [ImageScore(item, *measure(*result)) for item, result in zip(items, counted, strict=True)]
-
-
-def measure(example: Example, prediction: Prediction) -> tuple[dict[str, float], dict[str, list[float]]]:
-    """An `ImageScore`'s counts and grid errors."""
-    grid_errors = {
-        head: [grid_error(cells, example.points_xy / example.image.size, level) for level in GAME_LEVELS]
-        for head, cells in {MEAN: prediction.cells, **prediction.head_cells}.items()
-    }
-    return {MEAN: prediction.count, **prediction.head_counts}, grid_errors
+def score_images(
+    counter: Counter,
+    items: Sequence[PreparedImage],
+    title: str = "Evaluating",
+    show_first: Callable[[DecodedImage, Prediction], None] | None = None,
+) -> Iterator[ImageScore]:
+    for item, (image, prediction) in zip(items, predictions(counter, items, title), strict=True):
+        if show_first and item is items[0]:
+            show_first(image, prediction)
+        grid_errors = {
+            head: [grid_error(cells, image.points_xy / image.size_wh, level) for level in GAME_LEVELS]
+            for head, cells in {MEAN: prediction.cells, **prediction.head_cells}.items()
+        }
+        yield ImageScore(item, {MEAN: prediction.count, **prediction.head_counts}, grid_errors)
 
 
 def summarise(scores: Sequence[ImageScore]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import scipy.ndimage
 from jaxtyping import Float
 
 from chs_jax.predict.prediction import Prediction
-from tfds_builders.density import Points, density_map, rebin
+from tfds_builders.common.density import Points, density_map, rebin
 
 KINDS = ("missing", "surplus", "shifted")
 REGION_PIXELS = 128

@@ -1,1 +1,1 @@
-"""The network and its loss. Pure: no files, no downloads, no configs."""
+"""What the network is: its layers, its encoders and its loss. No files, no configs, and nothing about the host."""

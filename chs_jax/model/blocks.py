@@ -1,4 +1,4 @@
-"""The convolutional building block of the encoder, the convolution head and the regressors."""
+"""The layers that the encoders, the heads and the regressors share."""
 
 import dataclasses
 from collections.abc import Callable
@@ -9,9 +9,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from chs_jax.model import quantised
-from chs_jax.model.convolution import conv3x3
-from chs_jax.model.elementwise import relu
+from chs_jax.model.arithmetic import Arithmetic
 from chs_jax.model.norm import BatchNorm, moments_of
 from chs_jax.model.padding import ValidSize, zero_padding
 from chs_jax.model.upsampling import Upsampled
@@ -21,68 +19,73 @@ he_normal = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
 
 
 @dataclasses.dataclass(frozen=True)
-class Mode:
-    """How one call of the network runs; the same for all of its layers."""
+class LayerSettings:
+    """What every layer needs to know about one call of the network. `CHSNet` describes the fields."""
 
-    train: bool
-    dtype: DTypeLike
-    axis_name: str | None
+    train: bool = False
+    dtype: DTypeLike = jnp.float32
+    arithmetic: Arithmetic = dataclasses.field(default_factory=Arithmetic)
+    axis_name: str | None = None
     frozen_stages: int = 0
     frozen_statistics: bool = False
-    int8: bool = False
 
-    def conv3x3(self, inputs: Array, kernel: Array, dilation: int = 1) -> Array:
-        in_int8 = self.int8 and quantised.pays_off(kernel)
-        return (quantised.convolve_in_int8 if in_int8 else conv3x3)(inputs, kernel, dilation)
-
-    def matmul(self, left: Array, right: Array, result_dtype: DTypeLike | None = None) -> Array:
-        """Beside int8 convolutions, products take bfloat16. A CPU is fast at that only with a float32 result."""
-        if self.int8:
-            left, right, result_dtype = left.astype(jnp.bfloat16), right.astype(jnp.bfloat16), jnp.float32
-        return jnp.matmul(left, right, preferred_element_type=result_dtype)
-
-    def dense(self, width: int, kernel_init: nn.initializers.Initializer, name: str) -> nn.Dense:
-        def product(inputs: Array, kernel: Array, *_: Any, **__: Any) -> Array:
-            return self.matmul(inputs, kernel)
-
-        return nn.Dense(width, dtype=self.dtype, kernel_init=kernel_init, dot_general=product, name=name)
-
-    def of_stage(self, stage: int) -> "Mode":
+    def of_stage(self, stage: int) -> "LayerSettings":
         """A frozen stage of the encoder keeps its statistics too."""
         return dataclasses.replace(self, train=self.train and stage >= self.frozen_stages)
 
 
-def _batch_norm(mode: Mode) -> BatchNorm:
-    return BatchNorm(not mode.train or mode.frozen_statistics, mode.axis_name, name="norm")
+def dense(settings: LayerSettings, width: int, kernel_init: nn.initializers.Initializer, name: str) -> nn.Dense:
+    def product(inputs: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+        return settings.arithmetic.matmul(inputs, kernel)
+
+    return nn.Dense(width, dtype=settings.dtype, kernel_init=kernel_init, dot_general=product, name=name)
 
 
-def batch_normalise(
-    maps: Float[Array, "batch height width channels"], mode: Mode, bias: Float[Array, " channels"] | None = None
-) -> Float[Array, "batch height width channels"]:
-    """Normalises `maps + bias`, with variables named "norm" in the calling module."""
-    scale, shift = _batch_norm(mode)(lambda: moments_of(maps), jnp.zeros(maps.shape[-1]) if bias is None else bias)
-    return (maps * scale + shift).astype(maps.dtype)
+def _batch_norm(settings: LayerSettings) -> BatchNorm:
+    return BatchNorm(not settings.train or settings.frozen_statistics, settings.axis_name, name="norm")
 
 
 class ConvBlock(nn.Module):
-    """Optional bicubic upsampling, a 3x3 convolution, optional BatchNorm, and the activation."""
+    """A convolution, BatchNorm and the activation."""
 
     width: int
-    mode: Mode
+    settings: LayerSettings
+    size: int = 3
+    stride: int = 1
     dilation: int = 1
-    upsampling: int = 1
+    use_bias: bool = True
     batch_norm: bool = True
     activation: Callable[[Array], Array] = nn.relu
 
     @nn.compact
     def __call__(
         self, inputs: Float[Array, "batch height width inputs"], valid_hw: ValidSize
-    ) -> Float[Array, "batch new_height new_width outputs"]:
-        dtype = self.mode.dtype
+    ) -> Float[Array, "batch rows columns outputs"]:
+        dtype, shape = self.settings.dtype, (self.size, self.size, inputs.shape[-1], self.width)
+        kernel = jnp.asarray(self.param("kernel", he_normal, shape), dtype)
+        bias = self.param("bias", nn.initializers.zeros, (self.width,)) if self.use_bias else jnp.zeros(self.width)
+        inputs = zero_padding(inputs.astype(dtype), valid_hw)
+        maps = self.settings.arithmetic.convolve(inputs, kernel, self.dilation, self.stride)
+        if not self.batch_norm:
+            return self.activation(maps + jnp.asarray(bias, dtype))
+        scale, shift = _batch_norm(self.settings)(lambda: moments_of(maps), jnp.asarray(bias))
+        return self.activation((maps * scale + shift).astype(dtype))
+
+
+class UpsamplingBlock(nn.Module):
+    """Bicubic upsampling, then a 3x3 convolution, BatchNorm and a ReLU."""
+
+    width: int
+    factor: int
+    settings: LayerSettings
+
+    @nn.compact
+    def __call__(
+        self, inputs: Float[Array, "batch height width inputs"], valid_hw: ValidSize
+    ) -> Float[Array, "batch rows columns outputs"]:
+        dtype, arithmetic = self.settings.dtype, self.settings.arithmetic
         kernel = jnp.asarray(self.param("kernel", he_normal, (3, 3, inputs.shape[-1], self.width)), dtype)
         bias = jnp.asarray(self.param("bias", nn.initializers.zeros, (self.width,)))
-        if self.upsampling > 1:
-            folded = Upsampled.of(inputs.astype(dtype), kernel, self.upsampling, valid_hw, self.mode.matmul)
-            return relu(folded.maps(*_batch_norm(self.mode)(folded.moments, bias)))
-        maps = self.mode.conv3x3(zero_padding(inputs.astype(dtype), valid_hw), kernel, self.dilation)
-        return self.activation(batch_normalise(maps, self.mode, bias) if self.batch_norm else maps + bias.astype(dtype))
+        upsampled = Upsampled.of(inputs.astype(dtype), kernel, self.factor, valid_hw, arithmetic.matmul)
+        scale, shift = _batch_norm(self.settings)(upsampled.moments, bias)
+        return arithmetic.relu(upsampled.maps(scale, shift))

@@ -7,6 +7,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
+# The paper's, for ShanghaiTech Part A. The network predicts people times DENSITY_SCALE.
+MAX_NOISE_RATIO, MAX_BLEND, DENSITY_SCALE = 0.1, 1.0, 100.0
+
 
 def cross_head_loss(
     conv: Float[ArrayLike, "batch _ _"],
@@ -14,8 +17,8 @@ def cross_head_loss(
     target: Float[ArrayLike, "batch _ _"],
     *,
     progress: ArrayLike,
-    max_noise_ratio: float = 0.1,
-    max_blend: float = 1.0,
+    max_noise_ratio: float = MAX_NOISE_RATIO,
+    max_blend: float = MAX_BLEND,
 ) -> Float[Array, ""]:
     """Squared error in which each head's worst cells take part of their target from the other head.
 
@@ -28,6 +31,10 @@ def cross_head_loss(
         progress: epoch / epochs, from 0 to 1. It may be traced, so one compilation serves a whole run.
         max_noise_ratio: The share of each image's cells that count as mislabelled at progress 1.
         max_blend: The other head's share of those cells' targets at progress 1.
+
+    >>> conv, transformer, target = jnp.ones((1, 4, 4)), jnp.zeros((1, 4, 4)), jnp.zeros((1, 4, 4))
+    >>> float(chs_jax.cross_head_loss(conv, transformer, target, progress=0.0))
+    16.0
     """
     shapes = [jnp.shape(maps) for maps in (conv, transformer, target)]
     if len(set(shapes)) > 1 or len(shapes[0]) != 3:

@@ -9,18 +9,19 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Int, UInt8
 
-from chs_jax.model.network import CHSNet, Variables, normalise, transposed
-from chs_jax.predict import tiles
+from chs_jax.model.encoders import ENCODERS
+from chs_jax.model.network import CHSNet, normalise
+from chs_jax.model.variables import Variables, transposed
+from chs_jax.predict.tiles import Maps, Pixels, bucket
 
 _AXIS = "tiles"
-Maps = dict[str, Float[np.ndarray, "rows columns"]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Request:
-    padded: UInt8[np.ndarray, "height width 3"]
+    padded: Pixels
     valid_hw: tuple[int, ...]
     sideways: bool
     maps: Future[Maps] = dataclasses.field(default_factory=Future)
@@ -33,6 +34,7 @@ class TileRunner:
     """Batches the tiles that several threads hand it. One program spans the devices, so a size compiles only once."""
 
     def __init__(self, network: CHSNet, variables: Variables) -> None:
+        self._encoder, self._stride = ENCODERS[network.encoder], network.stride
         self._mesh = Mesh(np.array(jax.local_devices()), (_AXIS,))
         self._forward = forward_pass(network, self._mesh)
         self._variables = functools.cache(functools.partial(_replicated, variables, self._mesh))
@@ -43,20 +45,23 @@ class TileRunner:
         self._waiting: list[_Request] = []
         self._waiting_lock = threading.Lock()
 
-    def __call__(self, tile: UInt8[np.ndarray, "height width 3"]) -> Maps:
-        """Each head's map of the tile, with zeros beyond it."""
-        # An upright tile lies on its side, as the kernels then do, and shares a wide tile's compilation.
-        sideways = tile.shape[0] > tile.shape[1]
+    def __call__(self, tile: Pixels) -> Maps:
+        """Each head's map of a tile whose sides are multiples of the encoder's cell."""
+        # A portrait tile is transposed, along with the kernels, so that it shares a landscape tile's compilation.
+        sideways = tile.shape[0] > tile.shape[1] and self._encoder.commutes_with_transposing
         tile = tile.swapaxes(0, 1) if sideways else tile
         valid_hw = tile.shape[:2]
-        padded = np.pad(tile, [*((0, spare) for spare in np.subtract(tiles.bucket(valid_hw), valid_hw)), (0, 0)])
+        padded_hw = bucket(valid_hw) if self._encoder.masks_padding else valid_hw
+        padded = np.pad(tile, [*((0, spare) for spare in np.subtract(padded_hw, valid_hw)), (0, 0)])
         request = _Request(padded, valid_hw, sideways)
         with self._waiting_lock:
             self._waiting.append(request)
         with self._turns:
             if batch := self._take_batch(request):
                 self._run(batch)
-        return {head: cells.T if sideways else cells for head, cells in request.maps.result().items()}
+        rows, columns = (size // self._stride for size in valid_hw)
+        maps = {head: cells[:rows, :columns] for head, cells in request.maps.result().items()}
+        return {head: cells.T for head, cells in maps.items()} if sideways else maps
 
     def _take_batch(self, own: _Request) -> list[_Request]:
         """`own` and the requests that can run beside it, or none if another thread has taken `own` along."""
@@ -92,7 +97,8 @@ def forward_pass(network: CHSNet, mesh: Mesh) -> Any:
     """The jitted pass, from the variables, a padded tile for each device and their real sizes, to each head's maps."""
 
     def count_tile(variables: Variables, pixels: UInt8[Array, "1 height width 3"], valid_hw: Int[Array, "1 2"]) -> Any:
-        return network.apply(variables, normalise(pixels), valid_hw=valid_hw[0])
+        is_padded = ENCODERS[network.encoder].masks_padding
+        return network.apply(variables, normalise(pixels), valid_hw=valid_hw[0] if is_padded else None)
 
     split = PartitionSpec(*mesh.axis_names)
     specs = (PartitionSpec(), split, split)

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from chs_jax.predict.prediction import Prediction
 from chs_jax.predict.regions import Polygon
-from tfds_builders.density import Points, inside
+from tfds_builders.common.density import Points, inside
 
 # The colour scale reads in people per square of this many of the picture's pixels.
 SCALE_SQUARE = 100
@@ -25,7 +25,11 @@ def draw_heatmap(
     outlines: Iterable[Polygon] = (),
     points_xy: Points | None = None,
 ) -> Image.Image:
-    """A new image: the density over the picture, above the count and a colour scale that ends at `peak`."""
+    """A new image: the density over the picture, above the count and a colour scale that ends at `peak`.
+
+    >>> picture = chs_jax.read_image("photo.jpg")
+    >>> chs_jax.draw_heatmap(picture, chs_jax.load().predict(picture)).save("heatmap.png")
+    """
     scale = min(max(1, _MIN_WIDTH / picture.width), _MAX_SIDE / max(picture.size))
     picture = picture.resize((max(1, round(picture.width * scale)), max(1, round(picture.height * scale))))
     peak = peak or peak_of(prediction)

@@ -7,14 +7,21 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from chs_jax.predict.points import place_heads
+from chs_jax.predict.points import place_people
 from chs_jax.predict.regions import as_polygon, check_overlap, sum_inside
-from tfds_builders.density import rebin
+from tfds_builders.common.density import rebin
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Prediction:
-    """Plain NumPy, in people. Every map covers the whole upright picture."""
+    """Plain NumPy, in people. Every map covers the whole upright picture.
+
+    >>> result = chs_jax.load().predict("photo.jpg")
+    >>> result.density.shape == result.size_hw, len(result.points_xy) == round(result.count)
+    (True, True)
+    >>> result.count_in([(0, 0), (100, 0), (0, 100)]) < result.count
+    True
+    """
 
     size_hw: tuple[int, int]
     # Each head's map at the network's own resolution: a grid of equal cells.
@@ -46,9 +53,9 @@ class Prediction:
         return sum_inside(self.cells, polygon / self.cell_wh)
 
     @functools.cached_property
-    def points_xy(self) -> Float[np.ndarray, "heads 2"]:
-        """Approximate head positions in pixels, as many as the rounded count."""
-        return place_heads(self.cells, round(self.count)) * self.cell_wh
+    def points_xy(self) -> Float[np.ndarray, "people 2"]:
+        """Approximate positions of the people, in pixels, as many as the rounded count."""
+        return place_people(self.cells, round(self.count)) * self.cell_wh
 
     @property
     def cell_wh(self) -> Float[np.ndarray, "2"]:

@@ -10,11 +10,10 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from tfds_builders.errors import InputError
+from tfds_builders.common.density import LARGEST_FRACTION
+from tfds_builders.common.errors import InputError
 
 MAX_CORNERS = 5000
-# A fraction of the picture may be a little over 1, where the click was beyond its edge.
-_LARGEST_FRACTION = 1.5
 Polygon = Float[np.ndarray, "corners 2"]
 
 
@@ -47,7 +46,7 @@ def as_polygon(corners_xy: ArrayLike, title: str = "The polygon") -> Polygon:
         polygon = np.zeros(0)
     if polygon.shape[1:] != (2,) or not 3 <= len(polygon) <= MAX_CORNERS or not (np.abs(polygon) < 1e9).all():
         raise InputError(f"{title} must be a list of 3 to {MAX_CORNERS} corners, each two numbers: [x, y].")
-    if np.abs(polygon).max() <= _LARGEST_FRACTION:
+    if np.abs(polygon).max() <= LARGEST_FRACTION:
         raise InputError(f"{title} lies within one pixel. Give pixels, not fractions of the picture.")
     import shapely  # Slow to import.
 

@@ -1,15 +1,21 @@
 """Cuts an image of any size into pieces of a few sizes, so that memory and compilations stay bounded."""
 
+import collections
 import dataclasses
+import itertools
 import math
+from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, UInt8
 
-from chs_jax.model.encoder import ENCODER_STRIDE
+from tfds_builders.common.density import rebin
 
 MAX_TILE = 1280
 OVERLAP = 192
+Pixels = UInt8[np.ndarray, "height width 3"]
+# By head.
+Maps = dict[str, Float[np.ndarray, "rows columns"]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,15 +28,31 @@ class Span:
     weights: Float[np.ndarray, " cells"]
 
 
+def run_in_tiles(run: Callable[[Pixels], Maps], pixels: Pixels, cell: int, stride: int) -> Maps:
+    """Joins the maps that `run` gives for each tile into maps that cover exactly the picture."""
+    height, width, _ = pixels.shape
+    # The network floors sizes to a multiple of `cell`, so mirror the last rows and columns up to the next one.
+    pixels = np.pad(pixels, [(0, -height % cell), (0, -width % cell), (0, 0)], mode="symmetric")
+    maps: Maps = collections.defaultdict(lambda: np.zeros([size // stride for size in pixels.shape[:2]], np.float32))
+    for rows, columns in itertools.product(*(spans(size, cell, stride) for size in pixels.shape[:2])):
+        weights = rows.weights[:, None] * columns.weights
+        for head, cells in run(pixels[rows.pixels, columns.pixels]).items():
+            maps[head][rows.cells, columns.cells] += weights * cells
+    if pixels.shape[:2] == (height, width):
+        return dict(maps)
+    grid_hw = (math.ceil(height / stride), math.ceil(width / stride))
+    return {head: rebin(cells, grid_hw, (0, 0, width / stride, height / stride)) for head, cells in maps.items()}
+
+
 def round_up(size: int, multiple: int) -> int:
     return math.ceil(size / multiple) * multiple
 
 
-def spans(size: int, stride: int, max_tile: int = MAX_TILE) -> list[Span]:
-    """Covers `size` pixels, a multiple of 16, with as few equal tiles as will do. Neighbours fade into each other."""
+def spans(size: int, cell: int, stride: int, max_tile: int = MAX_TILE) -> list[Span]:
+    """Covers `size` pixels, a multiple of `cell`, with the fewest equal tiles. Neighbours fade into each other."""
     tiles = 1 if size <= max_tile else math.ceil((size - OVERLAP) / (max_tile - OVERLAP))
-    length = round_up(math.ceil((size + (tiles - 1) * OVERLAP) / tiles), ENCODER_STRIDE)
-    starts = np.linspace(0, (size - length) // ENCODER_STRIDE, tiles).round().astype(int) * ENCODER_STRIDE
+    length = round_up(math.ceil((size + (tiles - 1) * OVERLAP) / tiles), cell)
+    starts = np.linspace(0, (size - length) // cell, tiles).round().astype(int) * cell
     centres = np.arange(stride / 2, length, stride)
     # Smoothstep gives almost no weight to a tile's rim, where the network sees the least context.
     depth = np.minimum(np.minimum(centres, length - centres) / OVERLAP, 1)

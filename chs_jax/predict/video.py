@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from tfds_builders.errors import InputError
+from tfds_builders.common.errors import InputError
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv", ".mxf", ".dav"),
@@ -27,6 +27,10 @@ class Frame(NamedTuple):
     number: int
     seconds: float
     picture: Image.Image
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
 
 
 def read_frames(path: str | os.PathLike[str], interval: float = 0) -> Iterator[Frame]:

@@ -15,12 +15,13 @@ import orbax.checkpoint as ocp
 from etils import epath
 from flax import serialization, traverse_util
 
+from chs_jax.learning.step import TrainState
+from chs_jax.training.claim import Claim
 from chs_jax.training.guards import TrainingError
-from chs_jax.training.step import TrainState
-from chs_jax.training.workdir import Claim
-from chs_jax.weights import workdir as stored
+from chs_jax.weights import checkpoint as stored
 from chs_jax.weights.folder import write_atomically
-from tfds_builders.buckets import names_in, reason
+from chs_jax.weights.workdir import CHECKPOINTS, DAMAGED
+from tfds_builders.common.buckets import names_in, reason
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ class Checkpoints:
     """Writes in the background, one checkpoint at a time. For the leading host alone."""
 
     def __init__(self, workdir: epath.Path, claim: Claim, model_description: dict[str, Any], images: int) -> None:
-        self._workdir, self._folder, self._claim = workdir, workdir / stored.CHECKPOINTS, claim
+        self._workdir, self._folder, self._claim = workdir, workdir / CHECKPOINTS, claim
         self._description = model_description
         self._images = images
         self._writer = ThreadPoolExecutor(1)
@@ -49,11 +50,11 @@ class Checkpoints:
         self.wait()
         self._writing = self._writer.submit(self._write, state, score)
 
-    def add_score(self, record: stored.Record, score: float) -> None:
+    def add_score(self, info: stored.CheckpointInfo, score: float) -> None:
         """For a checkpoint that was saved in place of its validation."""
         self._claim.confirm()
-        scored = dataclasses.asdict(dataclasses.replace(record, score=score))
-        write_atomically(stored.record_path(self._workdir, record.step), json.dumps(scored).encode())
+        scored = dataclasses.asdict(dataclasses.replace(info, score=score))
+        write_atomically(stored.info_path(self._workdir, info.step), json.dumps(scored).encode())
         self._delete_surplus()
 
     def wait(self) -> None:
@@ -69,15 +70,15 @@ class Checkpoints:
             raise TrainingError.diverged(f"The weights are not finite at step {state.step}")
         items = _split(state)
         checksums = {item: stored.checksum(tree) for item, tree in items.items()}
-        record = stored.Record(
+        info = stored.CheckpointInfo(
             int(state.step), int(state.crops_seen) / self._images, score, self._description, checksums
         )
         saves = {item: ocp.args.StandardSave(tree) for item, tree in items.items()}
-        args = ocp.args.Composite(**saves, record=ocp.args.JsonSave(dataclasses.asdict(record)))
+        args = ocp.args.Composite(**saves, record=ocp.args.JsonSave(dataclasses.asdict(info)))
         self._claim.confirm()
         try:
             with contextlib.closing(_checkpointer()) as checkpointer:
-                checkpointer.save(self._folder / str(record.step), args=args)
+                checkpointer.save(self._folder / str(info.step), args=args)
         except Exception as error:  # TensorStore reports a full disk as a ValueError, and gcsfs has its own errors.
             raise TrainingError(
                 f"Could not save a checkpoint in {self._workdir}: {reason(error)}. The earlier ones are intact. "
@@ -87,8 +88,8 @@ class Checkpoints:
         self._delete_surplus()
 
     def _delete_surplus(self) -> None:
-        records = stored.read_records(self._workdir)
-        keep = {kept.step for kept in (*records[-2:], stored.selected(records))}
+        infos = stored.read_infos(self._workdir)
+        keep = {kept.step for kept in (*infos[-2:], stored.selected(infos))}
         for step in set(stored.saved_steps(self._workdir)) - keep:
             # These go first, so that on a bucket a half-deleted checkpoint counts as unfinished.
             for name in (stored.METADATA_FILE, stored.COMMIT_FILE):
@@ -117,13 +118,13 @@ def _checkpointer() -> ocp.Checkpointer:
 def restore_latest(workdir: epath.Path, template: TrainState) -> TrainState | None:
     """The newest state that is whole. Newer checkpoints, each proven to be damaged, are moved to `damaged/`."""
     steps = stored.saved_steps(workdir)
-    for record in reversed(stored.read_records(workdir)):
+    for info in reversed(stored.read_infos(workdir)):
         try:
-            state = _join(template, {item: stored.read_item(workdir, record, item) for item in record.checksums})
+            state = _join(template, {item: stored.read_item(workdir, info, item) for item in info.checksums})
         except stored.DamagedCheckpointError as error:
             log.warning("%s Trying the checkpoint before it.", error)
             continue
-        for step in (step for step in steps if step > record.step):
+        for step in (step for step in steps if step > info.step):
             _set_aside(workdir, step)
         return state
     if steps:
@@ -132,17 +133,17 @@ def restore_latest(workdir: epath.Path, template: TrainState) -> TrainState | No
 
 
 def _set_aside(workdir: epath.Path, step: int) -> None:
-    damaged = workdir / "damaged"
+    damaged = workdir / DAMAGED
     damaged.mkdir(parents=True, exist_ok=True)
     (damaged / ".keep").write_bytes(b"")  # On a bucket a folder exists only through its files, and `rename` needs it.
-    (workdir / stored.CHECKPOINTS / str(step)).rename(damaged / f"{step}-{time.time_ns()}")
+    (workdir / CHECKPOINTS / str(step)).rename(damaged / f"{step}-{time.time_ns()}")
     log.warning("Moved the damaged checkpoint %d to %s.", step, damaged)
 
 
 def _split(state: TrainState) -> dict[str, Any]:
-    """Sets the weights that count apart, so that loading a model reads nothing else."""
+    """Stores the inference weights apart, so that loading a model reads nothing else."""
     rest = serialization.to_state_dict(state)
-    weights = rest.pop(_counting_field(state))
+    weights = rest.pop(_inference_field(state))
     stored_leaves = {path: leaf for path, leaf in traverse_util.flatten_dict(rest).items() if leaf is not None}
     return {"weights": weights, "training": traverse_util.unflatten_dict(stored_leaves)}
 
@@ -150,9 +151,9 @@ def _split(state: TrainState) -> dict[str, Any]:
 def _join(template: TrainState, items: dict[str, Any]) -> TrainState:
     # The template supplies the parts of the state that are empty, which are not stored.
     flat = traverse_util.flatten_dict(serialization.to_state_dict(template), keep_empty_nodes=True)
-    flat |= traverse_util.flatten_dict({**items["training"], _counting_field(template): items["weights"]})
+    flat |= traverse_util.flatten_dict({**items["training"], _inference_field(template): items["weights"]})
     return serialization.from_state_dict(template, traverse_util.unflatten_dict(flat))
 
 
-def _counting_field(state: TrainState) -> str:
+def _inference_field(state: TrainState) -> str:
     return "variables" if state.averaged is None else "averaged"

@@ -11,7 +11,7 @@ import jax
 
 from chs_jax.training import hosts
 from chs_jax.training.launchers import BY_HAND
-from tfds_builders.errors import InputError
+from tfds_builders.common.errors import InputError
 
 log = logging.getLogger(__name__)
 _USE_CPU = "To train on the CPU, set JAX_PLATFORMS=cpu."

@@ -16,7 +16,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
-from tfds_builders.buckets import is_remote
+from tfds_builders.common.buckets import is_remote
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import collections
 import math
 from collections.abc import Mapping
 
-from tfds_builders.errors import InputError
+from tfds_builders.common.errors import InputError
 
 # Steps on end, all with people in the batch, after which a head that predicts nobody is dead.
 COLLAPSE_STEPS = 50

@@ -18,7 +18,7 @@ from typing import Any, NoReturn, TypeVar
 import jax
 from jax.experimental import multihost_utils
 
-from tfds_builders.errors import InputError
+from tfds_builders.common.errors import InputError
 
 log = logging.getLogger(__name__)
 Value = TypeVar("Value")

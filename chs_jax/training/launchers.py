@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from tfds_builders.errors import InputError
+from tfds_builders.common.errors import InputError
 
 # The others give up this long after a host has died.
 _HEARTBEAT_SECONDS = 60

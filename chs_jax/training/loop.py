@@ -6,6 +6,7 @@ import functools
 import logging
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -13,35 +14,47 @@ import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
-from chs_jax.data.pipeline import Rehearsal, training_batches
+from chs_jax.config.checks import check
+from chs_jax.data.decoded import DecodedImage
+from chs_jax.data.pipeline import training_batches
 from chs_jax.evaluation.scores import summarise
-from chs_jax.model.network import HEADS, variable_shapes
+from chs_jax.learning.step import Metrics, TrainState
+from chs_jax.model.network import HEADS
+from chs_jax.model.variables import variable_shapes
 from chs_jax.predict.counter import NotFiniteError
 from chs_jax.training import hosts, parallel
 from chs_jax.training.checkpoints import Checkpoints, restore_latest
+from chs_jax.training.claim import Claim, claim
 from chs_jax.training.guards import StepWatch, TrainingError
+from chs_jax.training.initial import starting_variables
 from chs_jax.training.monitor import Monitor
+from chs_jax.training.plan import RunPlan, plan_run
 from chs_jax.training.results import finish
+from chs_jax.training.resuming import record_run
 from chs_jax.training.scoring import score
-from chs_jax.training.setup import Run, plan_run, starting_variables
 from chs_jax.training.start import read_start, record_start
-from chs_jax.training.step import Metrics, TrainState
 from chs_jax.training.stopping import Interrupted, StopRequest, stop_request
-from chs_jax.training.workdir import RESULTS_FILE, Claim, claim, record_run
-from chs_jax.weights.workdir import read_records
-from tfds_builders.buckets import storage_errors, storage_path
+from chs_jax.weights.checkpoint import read_infos
+from chs_jax.weights.workdir import RESULTS_FILE
+from tfds_builders.common.buckets import storage_errors, storage_path
 
 log = logging.getLogger(__name__)
 
 
 def train(config: ConfigDict, workdir: epath.PathLike) -> dict[str, Any]:
-    """Trains or resumes, scores the test split, and returns what results.json holds. Every host calls this."""
+    """Trains or resumes, scores the test split, and returns what results.json holds. Every host calls this.
+
+    >>> results = chs_jax.train(chs_jax.load_config("demo"), "runs/demo")
+    >>> results["images"], results["mae"] < 10
+    (30, True)
+    """
+    check(config)
     workdir = storage_path(workdir)
     run = plan_run(config)
     with storage_errors(workdir), claim(workdir) as held:
         hosts.on_leader(lambda: record_run(workdir, run.config, run.resolved()))
         state = _starting_state(run, workdir)
-        if hosts.is_leader() and state.crops_seen < run.method.schedule.total_crops:
+        if hosts.is_leader() and state.crops_seen < run.step.length.total_crops:
             (workdir / RESULTS_FILE).unlink(missing_ok=True)
         with stop_request() as stop:
             if state.step == 0:
@@ -51,59 +64,61 @@ def train(config: ConfigDict, workdir: epath.PathLike) -> dict[str, Any]:
             if not hosts.on_leader((workdir / RESULTS_FILE).exists):
                 with contextlib.closing(Trainer(run, workdir, held, stop, state)) as trainer:
                     del state
-                    trainer.run_to_end(Rehearsal(start.rehearsal_scenes, run.config.data.rehearsal_probability))
+                    trainer.run_to_end(start.rehearsal_scenes)
             return finish(run, start, workdir, held, stop)
 
 
-def _starting_state(run: Run, workdir: epath.Path) -> TrainState:
-    shapes = jax.eval_shape(run.method.initial_state, variable_shapes(run.method.network))
+def _starting_state(run: RunPlan, workdir: epath.Path) -> TrainState:
+    shapes = jax.eval_shape(run.step.initial_state, variable_shapes(run.step.network))
     state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
     if hosts.is_leader():
         if restored := restore_latest(workdir, state):
             log.info("Resuming %s at step %d", workdir, restored.step)
-        state = restored or jax.jit(run.method.initial_state)(starting_variables(run.config, run.method.network))
+        state = restored or jax.jit(run.step.initial_state)(starting_variables(run.config, run.step.network))
     return hosts.from_leader(jax.device_get(state))
 
 
 class Trainer:
     """Steps, validates and saves. All hosts take every decision alike, so that they stay in step."""
 
-    def __init__(self, run: Run, workdir: epath.Path, held: Claim, stop: StopRequest, state: TrainState) -> None:
-        self._run, self._schedule, self._stop = run, run.method.schedule, stop
+    def __init__(self, run: RunPlan, workdir: epath.Path, held: Claim, stop: StopRequest, state: TrainState) -> None:
+        self._run, self._length, self._stop = run, run.step.length, stop
         self._step, self._crops_seen = int(state.step), int(state.crops_seen)
         self._mesh = parallel.mesh_of()
         self._state = parallel.replicate(state, self._mesh)
-        self._watch = StepWatch(HEADS[run.method.network.heads])
+        self._watch = StepWatch(HEADS[run.step.network.heads])
         self._unread: list[tuple[int, int, parallel.Packed[Metrics]]] = []
-        records = hosts.on_leader(lambda: read_records(workdir))
-        self._resumed_from = records[-1] if records else None
-        self._best = min((record.score for record in records if record.score is not None), default=math.inf)
+        infos = hosts.on_leader(lambda: read_infos(workdir))
+        self._resumed_from = infos[-1] if infos else None
+        self._best = min((info.score for info in infos if info.score is not None), default=math.inf)
         self._checkpoints = None
         if hosts.is_leader():
-            self._checkpoints = Checkpoints(workdir, held, run.model({}).describe(), self._schedule.images)
-        self._monitor = Monitor(workdir, self._schedule, self._step, self._crops_seen, run.config.log_every_steps)
+            self._checkpoints = Checkpoints(workdir, held, run.model({}).describe(), self._length.images)
+        self._monitor = Monitor(workdir, self._length, self._step, self._crops_seen, run.config.log_every_steps)
         self._monitor.started(state.variables["params"], run.resolved())
         self._saved_at = time.monotonic()
 
-    def run_to_end(self, rehearsal: Rehearsal) -> None:
+    def run_to_end(self, rehearsal_scenes: Sequence[DecodedImage]) -> None:
         self._catch_up_on_validation()
         batches = training_batches(
             self._run.train_items,
             self._run.augmentation,
+            stride=self._run.step.network.stride,
             seed=self._run.config.seed,
             batch_size=self._run.batch_size,
             start=self._crops_seen,
             host=jax.process_index(),
             hosts=jax.process_count(),
-            rehearsal=rehearsal,
+            rehearsal_scenes=rehearsal_scenes,
+            with_points=bool(self._run.step.loss.terms),
         )
         # Metrics and flags are read one step late, so the devices always have work queued.
         flags = parallel.any_host([False, False], self._mesh)
         with contextlib.closing(batches):
-            while self._crops_seen < self._schedule.total_crops:
+            while self._crops_seen < self._length.total_crops:
                 with self._monitor.waiting_for_input():
                     batch = parallel.split(next(batches), self._mesh)
-                step = parallel.parallel_step(self._run.method.at(self._crops_seen), self._mesh)
+                step = parallel.parallel_step(self._run.step.at(self._crops_seen), self._mesh)
                 self._state, metrics = step(self._state, batch)
                 self._step += 1
                 self._crops_seen += self._run.batch_size
@@ -133,7 +148,7 @@ class Trainer:
         if self._checkpoints:
             self._checkpoints.check()
         validate = self._validation_is_due()
-        save |= self._crops_seen >= self._schedule.total_crops
+        save |= self._crops_seen >= self._length.total_crops
         if not (validate or save or stop):
             return
         self._read_metrics()
@@ -164,9 +179,9 @@ class Trainer:
     def _validation_is_due(self) -> bool:
         if not self._run.selection_items:
             return False
-        config, images = self._run.config, self._schedule.images
+        config, images = self._run.config, self._length.images
         epochs_ended = range((self._crops_seen - self._run.batch_size) // images + 1, self._crops_seen // images + 1)
-        return self._crops_seen >= self._schedule.total_crops or any(
+        return self._crops_seen >= self._length.total_crops or any(
             epoch % config.eval_every_epochs == 0 and epoch >= config.eval_from_epoch for epoch in epochs_ended
         )
 

@@ -14,13 +14,14 @@ from jaxtyping import UInt8
 from tensorboardX import summary
 from tqdm import tqdm
 
-from chs_jax.data.datasets import Example
+from chs_jax.data.decoded import DecodedImage
+from chs_jax.learning.schedule import RunLength
 from chs_jax.predict.heatmap import colour_over
 from chs_jax.predict.prediction import Prediction
 from chs_jax.training import hosts
 from chs_jax.training.events import EventLog
-from chs_jax.training.schedule import Schedule
-from tfds_builders.density import rebin
+from chs_jax.weights.workdir import TENSORBOARD
+from tfds_builders.common.density import rebin
 
 log = logging.getLogger(__name__)
 _PICTURE_SIDE = 384
@@ -30,13 +31,13 @@ _SECONDS_BETWEEN_LINES = 60
 class Monitor:
     """Silent on every host but the leader."""
 
-    def __init__(self, workdir: epath.Path, schedule: Schedule, step: int, crops_seen: int, log_every: int) -> None:
-        self._schedule, self._log_every, self._first_step = schedule, log_every, step + 1
-        self._events = EventLog(workdir / "tensorboard", self._first_step) if hosts.is_leader() else None
+    def __init__(self, workdir: epath.Path, length: RunLength, step: int, crops_seen: int, log_every: int) -> None:
+        self._length, self._log_every, self._first_step = length, log_every, step + 1
+        self._events = EventLog(workdir / TENSORBOARD, self._first_step) if hosts.is_leader() else None
         self._bar = tqdm(
             desc="Training",
-            total=schedule.total_crops,
-            initial=min(crops_seen, schedule.total_crops),
+            total=length.total_crops,
+            initial=min(crops_seen, length.total_crops),
             unit="crop",
             smoothing=0.02,
             disable=None if hosts.is_leader() else True,
@@ -50,7 +51,7 @@ class Monitor:
     def started(self, params: Mapping[str, Any], resolved: Mapping[str, Any]) -> None:
         setup = "batch {batch_size}, {precision}, {devices} x {device_kind}".format_map(resolved)
         parameters = parameter_overview.count_parameters(params)
-        log.info("Training %s parameters on %d images: %s", f"{parameters:,}", self._schedule.images, setup)
+        log.info("Training %s parameters on %d images: %s", f"{parameters:,}", self._length.images, setup)
         if self._events:
             table = parameter_overview.get_parameter_overview(params, include_stats=False)
             self._events.add(self._first_step, lambda: summary.text("parameters", f"```\n{table}\n```"))
@@ -62,7 +63,7 @@ class Monitor:
         self._input_seconds += time.monotonic() - start
 
     def step_done(self, step: int, crops_seen: int, metrics: Mapping[str, float]) -> None:
-        total, now = self._schedule.total_crops, time.monotonic()
+        total, now = self._length.total_crops, time.monotonic()
         self._run_start = self._run_start or (now, crops_seen)  # The first step's compilation would skew the pace.
         for name, value in metrics.items():
             self._window[name].append(value)
@@ -74,9 +75,7 @@ class Monitor:
             self._window.clear()
             self._input_seconds = 0.0
             self._window_start = (now, crops_seen)
-        status = (
-            f"epoch {crops_seen / self._schedule.images:.1f} of {self._schedule.epochs}, loss {metrics['loss']:.4g}"
-        )
+        status = f"epoch {crops_seen / self._length.images:.1f} of {self._length.epochs}, loss {metrics['loss']:.4g}"
         if not self._bar.disable:
             self._bar.set_postfix_str(status, refresh=False)
             self._bar.update(min(crops_seen, total) - self._bar.n)
@@ -92,17 +91,17 @@ class Monitor:
         self._scalars(step, split, {"mae": scores["mae"], "rmse": scores["rmse"]})
         self._scalars(step, split, {f"mae/{part}": own["mae"] for part, own in parts.items()})
         details = ", ".join(f"{part} {own['mae']:.1f}" for part, own in parts.items())
-        log.info("Epoch %d: %s MAE %.1f (%s)", crops_seen // self._schedule.images, split, scores["mae"], details)
+        log.info("Epoch %d: %s MAE %.1f (%s)", crops_seen // self._length.images, split, scores["mae"], details)
 
     def _scalars(self, step: int, group: str, values: Mapping[str, float]) -> None:
         if self._events:
             scalars = [{"tag": f"{group}/{name}", "simple_value": value} for name, value in values.items()]
             self._events.add(step, lambda: summary.Summary(value=scalars))
 
-    def picture(self, step: int, example: Example, prediction: Prediction) -> None:
+    def picture(self, step: int, image: DecodedImage, prediction: Prediction) -> None:
         if self._events:
             title = "_".join(["density/labels", *prediction.head_cells])
-            self._events.add(step, lambda: summary.image(title, _panels(example, prediction), dataformats="HWC"))
+            self._events.add(step, lambda: summary.image(title, _panels(image, prediction), dataformats="HWC"))
 
     def close(self) -> None:
         self._bar.close()
@@ -110,9 +109,9 @@ class Monitor:
             self._events.close()
 
 
-def _panels(example: Example, prediction: Prediction) -> UInt8[np.ndarray, "height width 3"]:
+def _panels(image: DecodedImage, prediction: Prediction) -> UInt8[np.ndarray, "height width 3"]:
     """The labelled density beside each head's, all on one colour scale."""
-    photo = example.image.copy()
+    photo = image.picture()
     photo.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
-    maps = [rebin(example.density, prediction.cells.shape), *prediction.head_cells.values()]
+    maps = [rebin(image.density, prediction.cells.shape), *prediction.head_cells.values()]
     return np.hstack([np.asarray(colour_over(photo, cells, peak=maps[0].max())) for cells in maps])

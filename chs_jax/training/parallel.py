@@ -12,8 +12,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
-from chs_jax.data.pipeline import Batch
-from chs_jax.training.step import AXIS, Method, Metrics, TrainState, train_step
+from chs_jax.data.batch import Batch
+from chs_jax.learning.step import AXIS, Metrics, StepSettings, TrainState, train_step
 
 Tree = TypeVar("Tree")
 
@@ -92,11 +92,11 @@ def split(share: Tree, mesh: Mesh) -> Tree:
 
 
 @functools.lru_cache(maxsize=4)
-def parallel_step(method: Method, mesh: Mesh) -> Any:
+def parallel_step(settings: StepSettings, mesh: Mesh) -> Any:
     """The jitted step: from a packed state, which it consumes, and a split batch to the next state and the metrics."""
 
     def step(state: Packed[TrainState], batch: Batch) -> tuple[Packed[TrainState], Packed[Metrics]]:
-        new_state, metrics = train_step(method, state.unpack(), batch)
+        new_state, metrics = train_step(settings, state.unpack(), batch)
         return Packed.of(new_state), Packed.of(metrics)
 
     specs = (REPLICATED, SPLIT)

@@ -9,14 +9,15 @@ from etils import epath
 from chs_jax.data.held_out import lie_among_training_frames
 from chs_jax.evaluation.scores import summarise
 from chs_jax.training import hosts
+from chs_jax.training.claim import Claim, read_json
+from chs_jax.training.plan import RunPlan
 from chs_jax.training.scoring import score
-from chs_jax.training.setup import Run
 from chs_jax.training.start import Start
 from chs_jax.training.stopping import Interrupted, StopRequest
 from chs_jax.training.verdict import verdict
-from chs_jax.training.workdir import MODEL_FOLDER, RESULTS_FILE, Claim, read_json
+from chs_jax.weights.checkpoint import read_selected
 from chs_jax.weights.folder import write_atomically, write_model
-from chs_jax.weights.workdir import read_selected
+from chs_jax.weights.workdir import MODEL_FOLDER, RESULTS_FILE
 
 log = logging.getLogger(__name__)
 
@@ -35,16 +36,16 @@ _AMONG_TRAINING_FRAMES = (
 )
 
 
-def finish(run: Run, start: Start, workdir: epath.Path, claim: Claim, stop: StopRequest) -> dict[str, Any]:
+def finish(run: RunPlan, start: Start, workdir: epath.Path, claim: Claim, stop: StopRequest) -> dict[str, Any]:
     """Exports the selected checkpoint and scores it, unless that has been done."""
     if results := read_json(workdir / RESULTS_FILE):
         return results
-    record, variables = read_selected(workdir)
+    info, variables = read_selected(workdir)
     model, split, items = run.model(variables), "+".join(run.scored), run.scored_items
     if hosts.is_leader():
         claim.confirm()
         write_model(model, workdir / MODEL_FOLDER)
-    log.info("Scoring the checkpoint of step %d on %d %s images", record.step, len(items), split)
+    log.info("Scoring the checkpoint of step %d on %d %s images", info.step, len(items), split)
     scores = score(model, items, split, run.config.precision, stop)
     if scores is None:
         raise Interrupted(f"Stopped after training, while scoring the {split} split. Run the same command to finish.")
@@ -53,14 +54,14 @@ def finish(run: Run, start: Start, workdir: epath.Path, claim: Claim, stop: Stop
         "split": split,
         "selected_on": run.config.select_on,
         "protocol": _PROTOCOLS[run.config.select_on, split] if run.selection_items else _WITHOUT_SELECTION,
-        "checkpoint": {"step": record.step, "epoch": record.epoch, "selection_mae": record.score},
+        "checkpoint": {"step": info.step, "epoch": info.epoch, "selection_mae": info.score},
         "train_images": len(run.train_items),
     }
     sentences = []
     if start.scores:
-        seen = set(start.trained_on)
+        seen = len([item for item in items if item.entry.image_digest in start.trained_on])
         results["before"] = summarise(start.scores)
-        sentences.append(verdict(start.scores, scores, sum(item.entry.image_digest in seen for item in items)))
+        sentences.append(verdict(start.scores, scores, seen))
         if run.config.select_on == split:
             sentences.append("These images also chose the checkpoint, so the score is optimistic.")
     if lie_among_training_frames(run.scored, run.train_items):

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from chs_jax.data.datasets import Example, Item
-from chs_jax.evaluation.metrics import predictions
-from chs_jax.evaluation.scores import ImageScore, measure
+from chs_jax.data.decoded import DecodedImage
+from chs_jax.data.prepared import PreparedImage
+from chs_jax.evaluation.scores import ImageScore, score_images
 from chs_jax.predict.counter import Counter
 from chs_jax.predict.prediction import Prediction
 from chs_jax.training import hosts
@@ -20,24 +20,20 @@ _POLL_SECONDS = 0.1
 
 def score(
     model: Model,
-    items: Sequence[Item],
+    items: Sequence[PreparedImage],
     title: str,
     precision: str,
     stop: StopRequest,
-    show_first: Callable[[Example, Prediction], None] | None = None,
+    show_first: Callable[[DecodedImage, Prediction], None] | None = None,
 ) -> list[ImageScore] | None:
     """Every host calls this and gets the same result: None if any gave up because of `stop`.
 
     Each image is counted on exactly one host.
     """
     mine = items[hosts.index() :: hosts.count()]
-    counted = predictions(Counter(model, precision=precision), mine, f"Scoring {title}")
-    own: list[Any] = []
-    for example, prediction in _until_stopped(counted, stop):
-        if not own and show_first:
-            show_first(example, prediction)
-        own.append(measure(example, prediction))
-    shares = hosts.gather(own)
+    scores = score_images(Counter(model, precision=precision), mine, f"Scoring {title}", show_first)
+    # Only the numbers travel, since an item holds open files.
+    shares = hosts.gather([(own.counts, own.grid_errors) for own in _until_stopped(scores, stop)])
     if sum(map(len, shares)) < len(items):
         return None
     return [ImageScore(item, *shares[index % len(shares)][index // len(shares)]) for index, item in enumerate(items)]

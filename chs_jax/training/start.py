@@ -9,16 +9,17 @@ import safetensors
 from etils import epath
 
 from chs_jax.data import rehearsal
-from chs_jax.data.decoded import Decoded
+from chs_jax.data.decoded import DecodedImage
 from chs_jax.evaluation.scores import ImageScore
 from chs_jax.training import hosts
+from chs_jax.training.claim import Claim, read_json
+from chs_jax.training.plan import RunPlan
 from chs_jax.training.scoring import score
-from chs_jax.training.setup import Run
 from chs_jax.training.stopping import Interrupted, StopRequest
-from chs_jax.training.workdir import REHEARSAL_FILE, START_FILE, Claim, read_json
 from chs_jax.weights.folder import write_atomically
 from chs_jax.weights.locate import open_model
-from tfds_builders.errors import InputError
+from chs_jax.weights.workdir import REHEARSAL_FILE, START_FILE
+from tfds_builders.common.errors import InputError
 
 # Of both files.
 _FORMAT_VERSION = 1
@@ -29,12 +30,12 @@ class Start:
     """All empty in a run from scratch."""
 
     # Digests of the images that the starting model was trained on.
-    trained_on: Sequence[str] = ()
+    trained_on: frozenset[str] = frozenset()
     scores: Sequence[ImageScore] = ()
-    rehearsal_scenes: Sequence[Decoded] = ()
+    rehearsal_scenes: Sequence[DecodedImage] = ()
 
 
-def record_start(run: Run, workdir: epath.Path, claim: Claim, stop: StopRequest) -> None:
+def record_start(run: RunPlan, workdir: epath.Path, claim: Claim, stop: StopRequest) -> None:
     """Every host calls this."""
     config, files = run.config, {}
     if config.init_from:
@@ -60,18 +61,18 @@ def record_start(run: Run, workdir: epath.Path, claim: Claim, stop: StopRequest)
     hosts.on_leader(write)
 
 
-def read_start(run: Run, workdir: epath.Path) -> Start:
+def read_start(run: RunPlan, workdir: epath.Path) -> Start:
     """Every host calls this."""
     stored = read_json(workdir / START_FILE)
-    scenes = _read_scenes(workdir / REHEARSAL_FILE) if run.config.data.rehearsal_probability else []
+    scenes = _read_scenes(workdir / REHEARSAL_FILE, run) if run.config.data.rehearsal_probability else []
     if not stored:
         return Start(rehearsal_scenes=scenes)
     scores = [ImageScore(item, *measured) for item, measured in zip(run.scored_items, stored["scores"], strict=True)]
-    return Start(stored["trained_on"], scores, scenes)
+    return Start(frozenset(stored["trained_on"]), scores, scenes)
 
 
-def _read_scenes(path: epath.Path) -> list[Decoded]:
+def _read_scenes(path: epath.Path, run: RunPlan) -> list[DecodedImage]:
     try:
-        return rehearsal.read_scenes(path.read_bytes())
+        return rehearsal.read_scenes(path.read_bytes(), with_points=bool(run.step.loss.terms))
     except (FileNotFoundError, safetensors.SafetensorError) as error:
         raise InputError(f"{path} is missing or damaged. Restore it, or choose another --workdir.") from error

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
-from chs_jax.model.network import CHSNet, Variables, variable_shapes
+from chs_jax.model import ports
+from chs_jax.model.encoders.vgg import sequential_positions
+from chs_jax.model.network import CHSNet
+from chs_jax.model.ports import Port
+from chs_jax.model.variables import Variables, variable_shapes
 from chs_jax.weights import porting
-from chs_jax.weights.porting import Port
 
-_LINEAR = (1, 0)
 _TRANSFORMER_LINEARS = {
     "self_attn.in_proj_q": "attention/query",
     "self_attn.in_proj_k": "attention/key",
@@ -26,7 +28,7 @@ def authors_variables(network: CHSNet, state_dict: porting.StateDict, origin: st
 
 
 def authors_table(network: CHSNet) -> Iterator[Port]:
-    for position, target in porting.encoder_positions(network, layers_per_block=1):
+    for position, target in sequential_positions(network.encoder_depths, layers_per_block=1):
         yield from _block(f"encoder.{position}", target)
     for index in range(network.head_depth):
         yield from _block(f"conv_decoder.{index}", f"conv_head/block{index}")
@@ -35,15 +37,15 @@ def authors_table(network: CHSNet) -> Iterator[Port]:
         depth = len(network.regressor_widths)
         for index in range(depth):
             yield from _block(f"{source}.conv{index + 1}", f"{target}/block{index}")
-        yield from porting.weighted_layer(f"{source}.conv{depth + 1}.0", f"{target}/output", _LINEAR)
+        yield from ports.weighted_layer(f"{source}.conv{depth + 1}.0", f"{target}/output", ports.LINEAR)
 
 
 def _block(source: str, target: str) -> Iterator[Port]:
-    return porting.conv_block(f"{source}.body.0", f"{source}.body.1", target)
+    return ports.conv_block(f"{source}.body.0", f"{source}.body.1", target)
 
 
 def _transformer_layer(source: str, target: str) -> Iterator[Port]:
     for theirs, ours in _TRANSFORMER_LINEARS.items():
-        yield from porting.weighted_layer(f"{source}.{theirs}", f"{target}/{ours}", _LINEAR)
-    yield from porting.norm_layer(f"{source}.norm1", f"{target}/attention_norm")
-    yield from porting.norm_layer(f"{source}.norm2", f"{target}/feedforward_norm")
+        yield from ports.weighted_layer(f"{source}.{theirs}", f"{target}/{ours}", ports.LINEAR)
+    yield from ports.norm_layer(f"{source}.norm1", f"{target}/attention_norm")
+    yield from ports.norm_layer(f"{source}.norm2", f"{target}/feedforward_norm")

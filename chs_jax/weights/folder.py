@@ -13,28 +13,32 @@ import safetensors.numpy
 from etils import epath
 from flax import traverse_util
 
-from chs_jax.model.network import CHSNet, Variables, architecture, fits
+from chs_jax.model.encoders import BUILT_IN, ENCODERS, file_of
+from chs_jax.model.loss import DENSITY_SCALE
+from chs_jax.model.network import CHSNet, architecture
+from chs_jax.model.variables import Variables, fits
 from chs_jax.replacing import replacing
 from chs_jax.weights.mask import Mask
-from tfds_builders.buckets import StorageError, is_remote, storage_errors
-from tfds_builders.errors import InputError
+from tfds_builders.common.buckets import StorageError, is_remote, storage_errors
+from tfds_builders.common.density import SIGMA
+from tfds_builders.common.errors import InputError
 from tfds_builders.images import ResizeRule
 
 # Version 1 has no settings, mask or checksum.
 FORMAT_VERSION = 2
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
-_CHECKSUM = "weights_sha256"
+_CHECKSUM, _ENCODER_FILE = "weights_sha256", "encoder_file"
 
 
 @dataclasses.dataclass(frozen=True)
 class Model:
     network: CHSNet
     variables: Variables
-    density_scale: float = 100.0
+    density_scale: float = DENSITY_SCALE
     resize_rule: ResizeRule = dataclasses.field(default_factory=ResizeRule)
-    # The Gaussian that a head was drawn with in the training targets, in pixels.
-    sigma: float = 15.0
+    # The Gaussian that a person was drawn with in the training targets, in pixels.
+    sigma: float = SIGMA
     # Digests of the image files that the model was trained on. None: not known.
     trained_on: list[str] | None = None
     # The config keys that a run needs in order to continue the model, and their values.
@@ -55,16 +59,14 @@ class Model:
             "trained_on": self.trained_on,
             "settings": dict(self.settings),
             "mask": self.mask and self.mask.encoded,
+            **({} if self.network.encoder in BUILT_IN else {_ENCODER_FILE: file_of(self.network.encoder)}),
         }
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any], variables: Variables, origin: epath.Path) -> "Model":
         try:
-            if description["format_version"] not in range(1, FORMAT_VERSION + 1):
-                raise InputError(
-                    f"{origin} has format version {description['format_version']}, and this chs-jax reads up to "
-                    f"{FORMAT_VERSION}. Upgrade chs-jax."
-                )
+            if fault := _why_unusable(description):
+                raise _UnknownModelError(f"{origin} {fault}")
             network = CHSNet(**with_tuples(description["architecture"]))
             resize_rule = ResizeRule(**description["resize_rule"])
             scale, sigma = float(description["density_scale"]), float(description["sigma"])
@@ -73,7 +75,7 @@ class Model:
             if mask:
                 mask.picture.load()
             model = cls(network, variables, scale, resize_rule, sigma, description["trained_on"], settings, mask)
-        except InputError:
+        except _UnknownModelError:
             raise
         except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
             raise InputError(f"{origin}: the model's description is damaged ({error!r}). Copy it again.") from error
@@ -85,13 +87,33 @@ class Model:
         return model
 
 
+class _UnknownModelError(InputError):
+    """The description is whole, but asks for something that this process does not have."""
+
+
+def _why_unusable(description: Mapping[str, Any]) -> str | None:
+    if (version := description["format_version"]) not in range(1, FORMAT_VERSION + 1):
+        return f"has format version {version}, and this chs-jax reads up to {FORMAT_VERSION}. Upgrade chs-jax."
+    if (encoder := description["architecture"].get("encoder", CHSNet.encoder)) in ENCODERS:
+        return None
+    if _ENCODER_FILE not in description:
+        return f"has the encoder {encoder!r}, which this chs-jax lacks. Upgrade chs-jax."
+    return (
+        f"has the encoder {encoder!r}, which was written in {description[_ENCODER_FILE]!r}. Import the file that "
+        "registers it before loading the model. On the command line, give that file as --import=FILE."
+    )
+
+
 def with_tuples(settings: Mapping[str, Any]) -> dict[str, Any]:
     """JSON has turned them into lists."""
     return {key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()}
 
 
 def write_model(model: Model, folder: epath.PathLike, dtype: type[np.floating] = np.float32) -> None:
-    """Parameters are stored as `dtype`; BatchNorm's statistics, which need the range, as float32."""
+    """Parameters are stored as `dtype`; BatchNorm's statistics, which need the range, as float32.
+
+    >>> write_model(chs_jax.load().model, "copy", np.float16)
+    """
     folder = epath.Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     tensors = {

@@ -2,16 +2,21 @@
 
 from etils import epath
 
+from chs_jax.weights.checkpoint import read_selected
 from chs_jax.weights.folder import DESCRIPTION_FILE, Model, read_model
-from chs_jax.weights.workdir import CHECKPOINTS, read_selected
-from tfds_builders.buckets import is_remote, names_in, storage_errors, storage_path
-from tfds_builders.errors import InputError
+from chs_jax.weights.workdir import CHECKPOINTS, MODEL_FOLDER
+from tfds_builders.common.buckets import is_remote, names_in, storage_errors, storage_path
+from tfds_builders.common.errors import InputError
 
 BUNDLED = epath.Path(__file__).parent / "bundled"
 
 
 def open_model(path: epath.PathLike | None) -> Model:
-    """Reads a model folder, or the selected checkpoint of a workdir. None and "bundled" mean the model that ships."""
+    """Reads a model folder, or the selected checkpoint of a workdir. None and "bundled" mean the model that ships.
+
+    >>> open_model("bundled").network.stride
+    8
+    """
     if path is None or path == "bundled":
         return read_model(BUNDLED)
     folder = storage_path(path) if is_remote(path) else epath.Path(path).expanduser()
@@ -20,10 +25,10 @@ def open_model(path: epath.PathLike | None) -> Model:
         if DESCRIPTION_FILE in names:
             return read_model(folder)
         if CHECKPOINTS in names:
-            record, variables = read_selected(folder)
-            return Model.from_description(record.model, variables, folder)
-        if DESCRIPTION_FILE in names_in(folder / "model"):  # A finished run whose checkpoints were cleared away.
-            return read_model(folder / "model")
+            info, variables = read_selected(folder)
+            return Model.from_description(info.model, variables, folder)
+        if DESCRIPTION_FILE in names_in(folder / MODEL_FOLDER):  # A finished run whose checkpoints were cleared away.
+            return read_model(folder / MODEL_FOLDER)
     if folder.suffix.lower() in (".pth", ".pt", ".tar"):
         raise InputError(f"{folder} is named like a PyTorch checkpoint. Make a model folder of it with `chs convert`.")
     raise InputError(

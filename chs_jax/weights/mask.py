@@ -11,8 +11,8 @@ from jaxtyping import Bool, UInt8
 from PIL import Image
 
 from chs_jax.model.network import NEUTRAL_COLOUR
-from tfds_builders.density import Points
-from tfds_builders.errors import InputError
+from tfds_builders.common.density import Points
+from tfds_builders.common.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Mask:
         """The cells that lie at least partly inside."""
         return np.asarray(self.picture.convert("F").resize(grid_hw[::-1], Image.Resampling.BOX)) > 0
 
-    def holds(self, fractions_xy: Points) -> Bool[np.ndarray, " heads"]:
+    def holds(self, fractions_xy: Points) -> Bool[np.ndarray, " people"]:
         """A point beyond the picture belongs to the nearest pixel."""
         x, y = (fractions_xy * self.picture.size).clip(0, np.subtract(self.picture.size, 1)).astype(int).T
         return np.asarray(self.picture)[y, x]

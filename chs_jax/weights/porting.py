@@ -1,61 +1,20 @@
 """Moves PyTorch state dicts into Flax variables, by a table of names."""
 
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 from flax import traverse_util
 
-from chs_jax.model.network import CHSNet, Variables
-from tfds_builders.errors import InputError
+from chs_jax.model.ports import Port
+from chs_jax.model.variables import Variables
+from tfds_builders.common.errors import InputError
 
 StateDict = Mapping[str, np.ndarray]
-CONVOLUTION = (2, 3, 1, 0)
-
-
-class Port(NamedTuple):
-    """Where one PyTorch tensor goes."""
-
-    source: str
-    target: str
-    # The source's axes in the target's order. A 1x1 convolution counts as a matrix.
-    axes: tuple[int, ...] = (0,)
-
-
-def weighted_layer(source: str, target: str, axes: tuple[int, ...]) -> Iterator[Port]:
-    yield Port(f"{source}.weight", f"params/{target}/kernel", axes)
-    yield Port(f"{source}.bias", f"params/{target}/bias")
-
-
-def norm_layer(source: str, target: str) -> Iterator[Port]:
-    yield Port(f"{source}.weight", f"params/{target}/scale")
-    yield Port(f"{source}.bias", f"params/{target}/bias")
-
-
-def batch_norm_layer(source: str, target: str) -> Iterator[Port]:
-    yield from norm_layer(source, f"{target}/norm")
-    yield Port(f"{source}.running_mean", f"batch_stats/{target}/norm/mean")
-    yield Port(f"{source}.running_var", f"batch_stats/{target}/norm/var")
-
-
-def conv_block(convolution: str, batch_norm: str | None, target: str) -> Iterator[Port]:
-    yield from weighted_layer(convolution, target, CONVOLUTION)
-    if batch_norm:
-        yield from batch_norm_layer(batch_norm, target)
-
-
-def encoder_positions(network: CHSNet, layers_per_block: int) -> Iterator[tuple[int, str]]:
-    """Each encoder block's index in a PyTorch `Sequential` that holds the poolings too, and its name here."""
-    position = 0
-    for stage, depth in enumerate(network.encoder_depths):
-        for index in range(depth):
-            yield position, f"encoder/block{stage}_{index}"
-            position += layers_per_block
-        position += 1
 
 
 def port(state_dict: StateDict, table: list[Port], shapes: Variables, origin: str) -> Variables:

@@ -14,6 +14,7 @@ def seeded_peer():
     return network
 
 
+@pytest.mark.slow
 def test_the_pytorch_peer_matches_the_oracle():
     from benchmarks.peer import peer_loss
 
@@ -27,6 +28,7 @@ def test_the_pytorch_peer_matches_the_oracle():
     assert float(peer_loss(*maps, target, progress=0.5)) == pytest.approx(EXPECTED["train/losses"][0], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_tuned_peer_matches_the_oracle_as_closely_as_bfloat16_allows():
     network = seeded_peer().eval().to(memory_format=torch.channels_last)
     with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from tests.helpers import source_file
 from tfds_builders.annotations.base import Context
 from tfds_builders.annotations.formats import read_annotations
-from tfds_builders.decoding import decode_text
-from tfds_builders.errors import InputError
-from tfds_builders.sources import list_files
+from tfds_builders.common.decoding import decode_text
+from tfds_builders.common.errors import InputError
+from tfds_builders.common.sources import list_files
 
 TWO = [[10.5, 20], [30, 7.25]]
 

@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 
-from chs_jax.data.datasets import BUILDERS, items_of, prepare
+from chs_jax.data.datasets import prepare, prepared_builder
 from tests.builders import miniatures
 from tests.builders.miniatures import POINTS
 from tests.helpers import ROOT, save_image
-from tfds_builders.errors import InputError
+from tfds_builders import names
+from tfds_builders.common.errors import InputError
 
 SMALL = {"min_side": 96, "sigma": 4}
 
@@ -34,7 +35,7 @@ SMALL = {"min_side": 96, "sigma": 4}
 def test_every_layout_gives_the_same_records(tmp_path, dataset, lay_out, splits, zipped):
     source = lay_out(tmp_path / "raw")
     source = shutil.make_archive(tmp_path / "download", "zip", source) if zipped else source
-    builder = prepare(dataset, source=source, cache=tmp_path / "cache", **SMALL)
+    builder = prepared_builder(dataset, source=source, cache=tmp_path / "cache", **SMALL)
     assert [split for split in builder.index if split != "unlabelled"] == splits
     for split in splits:
         crowded, empty = builder.as_data_source(split)
@@ -46,36 +47,36 @@ def test_every_layout_gives_the_same_records(tmp_path, dataset, lay_out, splits,
 
 
 def test_nwpu_s_hidden_labels_are_not_zero_people(tmp_path):
-    builder = prepare("nwpu_crowd", source=miniatures.nwpu(tmp_path / "raw"), cache=tmp_path, **SMALL)
+    builder = prepared_builder("nwpu_crowd", source=miniatures.nwpu(tmp_path / "raw"), cache=tmp_path, **SMALL)
     assert "test" not in builder.info.splits
     assert [record["count"] for record in builder.as_data_source("unlabelled")] == [-1, -1]
 
 
 def test_the_manual_download_folder_is_the_default_and_is_needed_only_once(tmp_path):
     with pytest.raises(InputError, match=r"Download ShanghaiTech .* https://.* Put it in .*downloads/manual"):
-        prepare("shanghaitech/part_a", cache=tmp_path)
+        prepared_builder("shanghaitech/part_a", cache=tmp_path)
     raw = miniatures.shanghaitech(tmp_path / "downloads/manual/ShanghaiTech")
-    prepare("shanghaitech/part_a", cache=tmp_path)
+    prepared_builder("shanghaitech/part_a", cache=tmp_path)
     shutil.rmtree(raw)
-    assert len(prepare("shanghaitech/part_a", cache=tmp_path).as_data_source("test")) == 2
+    assert len(prepared_builder("shanghaitech/part_a", cache=tmp_path).as_data_source("test")) == 2
     reopened = pickle.loads(pickle.dumps(tfds.builder("shanghaitech/part_a", data_dir=tmp_path)))
     assert reopened.as_data_source("train")[0]["name"] == b"IMG_1.jpg"
     with pytest.raises(InputError, match="mistyped"):
-        prepare("shanghaitech/part_a", source=tmp_path / "mistyped", cache=tmp_path)
+        prepared_builder("shanghaitech/part_a", source=tmp_path / "mistyped", cache=tmp_path)
 
 
 @pytest.mark.parametrize(("lost", "message"), [("img_0001.jpg", "has no image"), ("img_0001_ann.mat", "no label file")])
 def test_an_incomplete_download_is_refused(tmp_path, lost, message):
     (miniatures.qnrf(tmp_path) / "UCF-QNRF_ECCV18/Test" / lost).unlink()
     with pytest.raises(InputError, match=message):
-        prepare("ucf_qnrf", source=tmp_path, cache=tmp_path / "cache")
+        prepared_builder("ucf_qnrf", source=tmp_path, cache=tmp_path / "cache")
 
 
 def test_records_are_reused_only_while_files_and_settings_stay_the_same(tmp_path):
     folder = miniatures.qnrf(tmp_path / "raw") / "UCF-QNRF_ECCV18/Train"
 
     def first_record(**changes):
-        builder = prepare("ucf_qnrf", source=tmp_path / "raw", cache=tmp_path / "cache", **SMALL | changes)
+        builder = prepared_builder("ucf_qnrf", source=tmp_path / "raw", cache=tmp_path / "cache", **SMALL | changes)
         return builder.as_data_source("train")[0]
 
     def written_at():
@@ -103,6 +104,7 @@ assert not sys.modules.keys() & {{"jax", "tensorflow", "chs_jax"}}
     return subprocess.Popen([sys.executable, "-c", program], cwd=ROOT)
 
 
+@pytest.mark.slow
 def test_a_killed_prepare_leaves_nothing_and_two_at_once_both_succeed_without_jax(tmp_path):
     doomed = start_prepare(tmp_path)
     while not list(tmp_path.glob("*/*/incomplete.*/*array_record*")):
@@ -127,7 +129,7 @@ def test_tfrecords_feed_tf_data(tmp_path):
 
 
 def test_real_shanghaitech(real_data, tmp_path):
-    builder = prepare("shanghaitech/part_a", source=real_data / "ShanghaiTech", cache=tmp_path)
+    builder = prepared_builder("shanghaitech/part_a", source=real_data / "ShanghaiTech", cache=tmp_path)
     found = {split: (len(entries), sum(entry.heads for entry in entries)) for split, entries in builder.index.items()}
     assert found == {"train": (300, 162_413), "test": (182, 78_862)}
     assert builder.info.dataset_size / 482 < 5e6 / 3
@@ -141,10 +143,10 @@ def qnrf(tmp_path, **settings):
 
 def test_preparing_again_does_not_change_the_records_of_a_command_under_way(tmp_path):
     folder = miniatures.qnrf(tmp_path / "raw") / "UCF-QNRF_ECCV18/Test"
-    items = items_of(qnrf(tmp_path), "test")
+    items = qnrf(tmp_path).splits["test"]
     save_image(folder / "img_0001.jpg", (96, 96))
-    assert items_of(qnrf(tmp_path), "test")[0].read().image.size == (96, 96)
-    assert items[0].read().image.size == (128, 96)
+    assert qnrf(tmp_path).splits["test"][0].read().size_wh == (96, 96)
+    assert items[0].read().size_wh == (128, 96)
 
 
 def flip_a_byte(path):
@@ -157,20 +159,21 @@ def flip_a_byte(path):
 @pytest.mark.parametrize("damage", [flip_a_byte, lambda path: os.truncate(path, 300), Path.unlink])
 def test_damaged_records_are_built_again(tmp_path, name, damage):
     miniatures.qnrf(tmp_path / "raw")
-    damage(next(Path(qnrf(tmp_path).data_dir).glob(name)))
-    assert [len(item.read().points_xy) for item in items_of(qnrf(tmp_path), "train")] == [5, 0]
+    damage(next(Path(qnrf(tmp_path).folder).glob(name)))
+    assert [len(item.read().points_xy) for item in qnrf(tmp_path).splits["train"]] == [5, 0]
 
 
 def test_damage_that_only_reading_shows_is_mended_by_the_next_command(tmp_path):
     miniatures.qnrf(tmp_path / "raw")
-    shard = next(Path(qnrf(tmp_path).data_dir).glob("*train.array_record*"))
+    shard = next(Path(qnrf(tmp_path).folder).glob("*train.array_record*"))
     flip_a_byte(shard)
     os.utime(shard, (1, 1))
     with pytest.raises(InputError, match="builds them again"):
-        items_of(qnrf(tmp_path), "train")[0].read()
-    assert len(items_of(qnrf(tmp_path), "train")[0].read().points_xy) == 5
+        qnrf(tmp_path).splits["train"][0].read()
+    assert len(qnrf(tmp_path).splits["train"][0].read().points_xy) == 5
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_an_error_in_words(tmp_path):
     program = "import resource, sys, chs_jax.cli; resource.setrlimit(resource.RLIMIT_FSIZE, (10**5,) * 2); "
     command = [sys.executable, "-c", f"{program}sys.exit(chs_jax.cli.main())", "prepare", "--config=demo"]
@@ -192,9 +195,13 @@ def test_tfds_s_own_habits(tmp_path):
     assert {key: recipe[key] for key in ("part", "sigma", "min_side")} == SMALL | {"part": "tiny"}
 
 
-@pytest.mark.parametrize("name", BUILDERS)
+def test_every_builder_is_in_the_docs():
+    assert all(f"| `{name}" in (ROOT / "docs" / "datasets.md").read_text() for name in names())
+    assert "shanghaitech" in names()
+
+
+@pytest.mark.parametrize("name", names())
 def test_tfds_build_finds_each_folder_s_builder(name):
-    assert (ROOT / "tfds_builders" / name / f"{name}_dataset_builder.py").is_file()
     module = f"tfds_builders.{name}.{name}_dataset_builder"
     importlib.import_module(module)
     assert tfds.core.community.builder_cls_from_module(module).name == name

@@ -8,8 +8,8 @@ import pytest
 from chs_jax.data import datasets
 from tests.helpers import ROOT, save_image, source_file, write
 from tfds_builders.annotations.base import Annotation
+from tfds_builders.common.errors import InputError
 from tfds_builders.custom_crowd import matching
-from tfds_builders.errors import InputError
 
 CASES = ROOT / "tests" / "cases" / "labels"
 TWO = [[10, 20], [30, 40]]
@@ -138,11 +138,11 @@ def test_equal_file_names_are_spread_over_the_splits(read):
     assert all(read(CASES / "split_same_file_name").values())
 
 
-def test_the_train_split_that_is_audited_is_the_whole_train_folder(chs, lay_out):
+def test_the_train_split_that_is_audited_is_the_whole_train_folder(chs, lay_out, untrained):
     files = {f"train/{number}.{ending}": ending == "txt" and "5 5" for number in range(20) for ending in ("jpg", "txt")}
     flags = ["--config=custom", f"--config.data.source={lay_out(files)}", "--config.data.min_side=32", "--json"]
     assert chs("prepare", *flags).lines[0]["validation"]["images"] > 0
-    assert chs("audit", *flags).lines[0]["images"] == 20
+    assert chs("audit", *flags, f"--model={untrained}").lines[0]["images"] == 20
 
 
 def test_what_was_decided_is_printed_every_time(chs):

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from chs_jax.data.datasets import prepare
+from chs_jax.data.datasets import prepared_builder
 from tests.builders.miniatures import POINTS, save_mat
 from tests.helpers import save_image, write
-from tfds_builders.errors import InputError
+from tfds_builders.common.errors import InputError
 from tfds_builders.images import read_image
 
 
@@ -15,7 +15,9 @@ def folder(tmp_path):
 
 
 def records(folder, **settings):
-    builder = prepare("custom_crowd", source=folder, cache=folder.parent / "cache", min_side=1, sigma=1, **settings)
+    builder = prepared_builder(
+        "custom_crowd", source=folder, cache=folder.parent / "cache", min_side=1, sigma=1, **settings
+    )
     return {
         record["name"].decode(): record | {"split": split}
         for split in builder.index
@@ -85,7 +87,7 @@ def test_a_setting_picks_the_labels(folder):
     write(save_image(folder / "a.jpg").with_suffix(".json"), labelme([("Head", [5, 5]), ("car", [9, 9])]))
     with pytest.raises(InputError, match="several labels: 'Head', 'car'"):
         records(folder)
-    with pytest.raises(InputError, match="nothing is labelled 'haed'"):
+    with pytest.raises(InputError, match="Nothing is labelled 'haed'. For --config.data.labels=NAME"):
         records(folder, labels=["haed"])
     assert records(folder, labels=["head"])["a.jpg"]["points"].tolist() == [[5, 5]]
     assert records(folder, labels="*")["a.jpg"]["count"] == 2

@@ -4,7 +4,7 @@ import scipy.ndimage
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfds_builders.density import KERNELS, adaptive_sigmas, density_map, rebin
+from tfds_builders.common.density import KERNELS, adaptive_sigmas, density_map, rebin
 
 sides = st.integers(1, 90)
 # Few values, so that corners and repeats are common.

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from tests.helpers import ROOT, crowd, write
-from tfds_builders.errors import InputError
+from tfds_builders.common.errors import InputError
 from tfds_builders.images import ResizeRule, read_image
 
 PICTURE = crowd(size_wh=(64, 48))[0]

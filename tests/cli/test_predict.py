@@ -79,13 +79,13 @@ def test_no_command_replaces_a_file_that_it_did_not_write(chs, tmp_path, command
     name, flag = command.split()
     mine = write(tmp_path / ("mine.csv" if flag == "--csv" else "mine.html"), content)
     outcome = chs(name, save_crowd(tmp_path / "a.png") if name == "predict" else "--config=demo", f"{flag}={mine}")
-    assert "chs did not write it" in outcome.err
+    assert "this command did not write it" in outcome.err
     assert mine.read_bytes() == content.encode()
 
 
 @pytest.mark.parametrize("command", ["evaluate", "audit"])
-def test_a_command_replaces_its_own_table_and_report(chs, tmp_path, demo_run, command):
-    flags = ["--config=demo", "--config.data.datasets=generated_crowds/tiny", f"--model={demo_run / 'model'}"]
+def test_a_command_replaces_its_own_table_and_report(chs, tmp_path, untrained, command):
+    flags = ["--config=demo", "--config.data.datasets=generated_crowds/tiny", f"--model={untrained}"]
     for _ in range(2):
         assert chs(command, *flags, f"--csv={tmp_path / 'a.csv'}", f"--report={tmp_path / 'a.html'}").status == 0
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from chs_jax.cli import predict as command
+from chs_jax.cli.sinks.printed import TextSink
 from chs_jax.predict import video
 from chs_jax.predict.video import read_frames
 from tests.helpers import ROOT, crowd, read_csv, relative_error, save_crowd, write
@@ -145,13 +145,12 @@ def test_sigterm_leaves_whole_files_and_spares_the_earlier_ones(predict, monkeyp
     assert predict(*flags).status == 0
     earlier = {path: path.read_bytes() for path in Path("out").iterdir()}
 
-    def stop_at_the_fourth(result):
-        if result["frame"] == 3:
+    def stop_at_the_fourth(self, result):
+        if result.frame.number == 3:
             os.kill(os.getpid(), signal.SIGTERM)
-        return ""
 
-    monkeypatch.setattr(command, "_as_text", stop_at_the_fourth)
+    monkeypatch.setattr(TextSink, "write", stop_at_the_fourth)
     assert predict(*flags).status == 130
     assert {path: path.read_bytes() for path in earlier} == earlier
-    assert len(read_csv("out/unfinished-1-a.csv")) == 3
+    assert len(read_csv("out/unfinished-1-a.csv")) == 4
     assert len(list(read_frames(next(Path("out").glob("unfinished-*.mp4"))))) == 4

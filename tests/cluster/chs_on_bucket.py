@@ -6,7 +6,7 @@ from pathlib import Path
 
 from orbax.checkpoint._src.path import gcs_utils
 
-from tfds_builders import lease
+from tfds_builders.common import lease
 
 
 def adapt():

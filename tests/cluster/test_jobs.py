@@ -11,7 +11,7 @@ import psutil
 import pytest
 from etils import epath
 
-from chs_jax.weights.workdir import saved_steps
+from chs_jax.weights.checkpoint import saved_steps
 from tests.helpers import ROOT, crowd, finish, results, tiny_flags
 
 PROGRAM = ROOT / "tests" / "cluster" / "chs_on_bucket.py"

@@ -15,10 +15,10 @@ from tensorboardX.summary import scalar
 from chs_jax import InputError
 from chs_jax.data import datasets
 from chs_jax.training import events
-from chs_jax.weights.workdir import read_records, saved_steps
+from chs_jax.weights.checkpoint import read_infos, saved_steps
 from tests.builders import miniatures
 from tests.helpers import assert_same_end, crowd, logged, results, save_image, tiny_flags, write
-from tfds_builders import lease
+from tfds_builders.common import lease
 
 RUN = epath.Path("gs://bkt/run")
 SAVE_ALWAYS = {"checkpoint_minutes": 1e-9}
@@ -103,7 +103,7 @@ def test_a_model_that_may_not_be_read_is_not_called_missing(chs, bucket, unbroke
 LISTING_TWICE = """
 import sys, tensorstore
 from etils import epath
-from tfds_builders.buckets import names_in, storage_path
+from tfds_builders.common.buckets import names_in, storage_path
 
 if sys.argv[1] == "after the program's own use of epath":
     list(epath.Path("gs://bkt/run").iterdir())
@@ -162,7 +162,7 @@ def test_of_several_contenders_one_gets_the_lease(bucket):
 def test_a_trainer_that_has_lost_its_lease_writes_nothing_more(chs, bucket, at_step):
     at_step(6, lambda: bucket.put("run/.lease", b"another trainer"))
     assert_refused(chs(*tiny_flags(RUN, **SAVE_ALWAYS)), "lost its lease")
-    assert read_records(RUN)[-1].step <= 6
+    assert read_infos(RUN)[-1].step <= 6
     assert bucket.objects["run/.lease"] == b"another trainer"
 
 
@@ -184,11 +184,11 @@ def test_a_source_on_a_bucket_gives_the_records_of_a_local_one(bucket, tmp_path,
     settings = {"source": "gs://bkt/raw/photos" + ".zip" * zipped, "cache": "gs://bkt/cache", "min_side": 32}
     local = datasets.prepare(dataset, source=f"{folder}{'.zip' * zipped}", cache=tmp_path / "cache", min_side=32)
     remote = datasets.prepare(dataset, **settings)
-    assert remote.index == local.index
-    assert datasets.items_of(remote, "train")[0].read().density.sum() > 0
+    assert remote.splits == local.splits
+    assert remote.splits["train"][0].read().density.sum() > 0
 
     bucket.fail("write", "")
-    assert datasets.prepare(dataset, **settings).index == local.index
+    assert datasets.prepare(dataset, **settings).splits == local.splits
     bucket.fail("read|list", "^raw")
     with pytest.raises(InputError, match=r"Could not use .*403"):
         datasets.prepare(dataset, **settings)

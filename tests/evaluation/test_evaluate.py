@@ -20,7 +20,7 @@ from chs_jax.evaluation.suspects import KINDS, gather_evidence
 from chs_jax.weights.folder import write_model
 from tests.builders import miniatures
 from tests.helpers import crowd, write
-from tfds_builders.density import density_map
+from tfds_builders.common.density import density_map
 
 AWKWARD = "=<img src=x onerror=document.title=1>&amp;.png"
 
@@ -54,7 +54,7 @@ def test_game_starts_at_the_count_s_error_and_never_falls(rows, columns, heads):
     assert (np.diff(games) > -1e-3).all()
 
 
-def test_evaluate_agrees_with_training_and_with_predict(chs, demo_run, counter, tmp_path):
+def test_evaluate_agrees_with_training_and_with_predict(chs, demo_run, demo_counter, tmp_path):
     (summary,) = chs("evaluate", "--config=demo", "--model", demo_run, "--json", "--csv", tmp_path / "a.csv").lines
     trained = json.loads((demo_run / "results.json").read_text())
     assert [summary[key] for key in ("mae", "rmse", "images")] == pytest.approx([trained["mae"], trained["rmse"], 30])
@@ -65,8 +65,8 @@ def test_evaluate_agrees_with_training_and_with_predict(chs, demo_run, counter, 
     assert summary["more_crowded"]["mae"] == pytest.approx(
         np.mean([abs(float(row["error"])) for row in crowded]), abs=1e-2
     )
-    first = datasets.items_of(datasets.prepare("generated_crowds", min_side=128, sigma=4), "test")[0]
-    assert float(rows[0]["predicted"]) == pytest.approx(counter.predict(first.read().image).count, rel=1e-2)
+    first = datasets.prepare("generated_crowds", min_side=128, sigma=4).splits["test"][0]
+    assert float(rows[0]["predicted"]) == pytest.approx(demo_counter.predict(first.read().picture()).count, rel=1e-2)
 
 
 def test_few_images_get_no_interval_and_the_others_are_not_passed_over_in_silence(chs, demo_run):
@@ -80,8 +80,8 @@ def test_few_images_get_no_interval_and_the_others_are_not_passed_over_in_silenc
     assert "trained on 9 of these images" in everything.err
 
 
-def test_each_data_set_has_its_own_scores(chs, demo_run):
-    flags = ["evaluate", "--config=demo", "--model", demo_run]
+def test_each_data_set_has_its_own_scores(chs, untrained):
+    flags = ["evaluate", "--config=demo", "--model", untrained]
     both = [*flags, "--config.data.datasets=generated_crowds,generated_crowds/tiny"]
     by_dataset = chs(*both, "--json").lines[0]["datasets"]
     assert by_dataset["generated_crowds/default"]["mae"] == chs(*flags, "--json").lines[0]["mae"]
@@ -89,8 +89,10 @@ def test_each_data_set_has_its_own_scores(chs, demo_run):
     assert "generated_crowds/tiny" in chs(*both).out
 
 
-def test_several_models_are_compared_image_by_image(chs, demo_run, counter, tmp_path):
-    write_model(dataclasses.replace(counter.model, density_scale=counter.model.density_scale / 2), tmp_path / "double")
+def test_several_models_are_compared_image_by_image(chs, demo_run, demo_counter, tmp_path):
+    write_model(
+        dataclasses.replace(demo_counter.model, density_scale=demo_counter.model.density_scale / 2), tmp_path / "double"
+    )
     flags = ["evaluate", "--config=demo", *(f"--model={model}" for model in (demo_run, tmp_path / "double", demo_run))]
     first, double, same = chs(*flags, "--json", "--csv", tmp_path / "a.csv").lines[0]["models"]
     assert double["bias"] == pytest.approx(double["mae"], rel=0.02)
@@ -103,14 +105,14 @@ def test_several_models_are_compared_image_by_image(chs, demo_run, counter, tmp_
     assert "give --model once" in chs("predict", "a.jpg", "--model=a", "--model=b").err
 
 
-def test_nwpu_s_test_split_is_submitted_and_never_scored(chs, demo_run, tmp_path):
-    flags = ["--config=nwpu", f"--config.data.source={miniatures.nwpu(tmp_path / 'raw')}", "--model", demo_run]
+def test_nwpu_s_test_split_is_submitted_and_never_scored(chs, untrained, tmp_path):
+    flags = ["--config=nwpu", f"--config.data.source={miniatures.nwpu(tmp_path / 'raw')}", "--model", untrained]
     flags.append(f"--config.data.cache={tmp_path}")
     assert "no labelled test images" in chs("evaluate", *flags).err
     assert chs("evaluate", *flags, "--split=validation").out.startswith("2 images")
     assert chs("evaluate", *flags, "--submission", tmp_path / "counts.txt").status == 0
     assert re.fullmatch(r"0005 \d+\.\d+\n0006 \d+\.\d+\n", (tmp_path / "counts.txt").read_text())
-    assert "chs did not write it" in chs("evaluate", *flags, "--submission", tmp_path / "raw" / "test.txt").err
+    assert "this command did not write it" in chs("evaluate", *flags, "--submission", tmp_path / "raw" / "test.txt").err
 
 
 @pytest.fixture

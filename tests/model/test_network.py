@@ -5,30 +5,25 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from chs_jax import CHSNet
+from chs_jax import CHSNet, for_this_device
+from chs_jax.backends.cpu import CPUArithmetic
 from chs_jax.model import transformer
-from chs_jax.model.network import ENCODERS, initial_variables, transposed, variable_shapes
-from chs_jax.model.precision import compute_dtype
-from tests.helpers import TINY_NETWORK, relative_error
+from chs_jax.model.encoders import BUILT_IN, ENCODERS
+from chs_jax.model.variables import initial_variables, map_frozen, transposed, variable_shapes
+from tests.helpers import TINY_NETWORK, random_variables, relative_error
 
 
 @functools.cache
 def tiny(**changes):
     network = CHSNet(**TINY_NETWORK | changes)
-    rng = np.random.default_rng(0)
-
-    def draw(path, leaf):  # Biases well above zero keep every ReLU alive, and would expose unmasked padding.
-        is_signed = path[-1].key == "kernel" and path[-2].key != "output"
-        return rng.uniform(*((-0.3, 0.3) if is_signed else (0.5, 1)), leaf.shape).astype(np.float32)
-
-    return network, jax.tree.map_with_path(draw, variable_shapes(network))
+    return network, random_variables(network)
 
 
 def noise(height, width):
     return np.random.default_rng(1).standard_normal((1, height, width, 3), np.float32)
 
 
-@pytest.mark.parametrize("encoder", ENCODERS)
+@pytest.mark.parametrize("encoder", [name for name in BUILT_IN if ENCODERS[name].masks_padding])
 @pytest.mark.parametrize(("height", "width"), [(16, 64), (47, 33)])
 def test_padded_equals_unpadded(encoder, height, width):
     network, variables = tiny(encoder=encoder)
@@ -50,7 +45,7 @@ def test_chunked_attention_equals_plain_attention(monkeypatch):
     assert relative_error(density(), plain) < 1e-5
 
 
-@pytest.mark.parametrize("encoder", ENCODERS)
+@pytest.mark.parametrize("encoder", [name for name in BUILT_IN if ENCODERS[name].commutes_with_transposing])
 def test_transposed_variables_give_transposed_maps(encoder):
     network, variables = tiny(encoder=encoder)
     sideways = jax.jit(network.apply)(transposed(variables), noise(48, 32).swapaxes(1, 2))
@@ -80,4 +75,34 @@ def test_starting_weights_have_the_paper_s_spread_and_stay_float32():
 @pytest.mark.parametrize(("platform", "dtype"), [("cpu", "float32"), ("gpu", "bfloat16"), ("tpu", "bfloat16")])
 def test_default_precision(monkeypatch, platform, dtype):
     monkeypatch.setattr(jax, "default_backend", lambda: platform)
-    assert compute_dtype("auto") == jnp.dtype(dtype)
+    assert for_this_device(CHSNet(), "auto").dtype == jnp.dtype(dtype)
+
+
+@pytest.mark.parametrize("encoder", BUILT_IN)
+def test_the_stages_hold_every_parameter_of_the_encoder(encoder):
+    network, variables = tiny(encoder=encoder, frozen_stages=5)
+    assert not jax.tree.leaves(map_frozen(network, variables["params"], lambda leaf: None)["encoder"])
+
+
+def test_forward_and_reverse_derivatives_agree():
+    (network, variables), images = tiny(), noise(32, 32)
+
+    def count(images):
+        return sum(density.sum() for density in network.apply(variables, images).values())
+
+    _, slope = jax.jit(lambda: jax.jvp(count, [images], [images]))()
+    assert slope == pytest.approx(np.vdot(jax.jit(jax.grad(count))(images), images), rel=1e-3)
+
+
+def test_an_export_for_a_gpu_has_plain_convolutions_on_any_host():
+    def convolutions(network):
+        exported = jax.export.export(jax.jit(network.apply), platforms=["cuda"])
+        return exported(variable_shapes(network), noise(64, 64)).mlir_module().count("stablehlo.convolution")
+
+    network = CHSNet(heads="conv", head_depth=1)
+    assert convolutions(network) == 13 + 1 + 2 > convolutions(network.clone(arithmetic=CPUArithmetic()))
+
+
+def test_integers_are_no_dtype():
+    with pytest.raises(ValueError, match="dtype must be a floating-point type"):
+        CHSNet(dtype=jnp.int8)

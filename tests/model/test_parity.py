@@ -8,21 +8,31 @@ import pytest
 from flax import traverse_util
 
 from chs_jax import cross_head_loss
-from chs_jax.data.pipeline import Batch
+from chs_jax.backends.cpu import CPUArithmetic
+from chs_jax.backends.fused import FusedArithmetic
+from chs_jax.backends.int8 import Int8Arithmetic
+from chs_jax.data.batch import Batch
+from chs_jax.learning.schedule import RunLength, Schedule
+from chs_jax.learning.step import StepSettings
+from chs_jax.model.arithmetic import Arithmetic
 from chs_jax.model.network import IMAGENET_MEAN, IMAGENET_STD
-from chs_jax.training import parallel, step
-from chs_jax.training.schedule import Schedule
+from chs_jax.training import parallel
 from chs_jax.weights.authors import authors_network, authors_table, authors_variables
 from tests.helpers import EXPECTED, ORACLE_HEADS, relative_error
 from tests.reference import seeded
 
-TRAINING_NETWORK = authors_network(4).clone(dropout=0.0)
-TARGETS = {row.source: row.target for row in authors_table(TRAINING_NETWORK)}
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimising_compiler")]
+TARGETS = {row.source: row.target for row in authors_table(authors_network(4))}
 
 
 @pytest.fixture(scope="module")
 def variables():
     return authors_variables(authors_network(2), seeded.state_dict())
+
+
+@pytest.fixture(params=[Arithmetic(), FusedArithmetic(), CPUArithmetic()], ids=["plain", "fused", "cpu"])
+def network_at(request):
+    return lambda stride: authors_network(stride).clone(dropout=0.0, arithmetic=request.param)
 
 
 def assert_maps_match(maps, prefix, tolerance):
@@ -35,30 +45,35 @@ def test_parameter_count(variables):
     assert sum(leaf.size for leaf in jax.tree.leaves(variables["params"])) == 39_875_394
 
 
-def test_encoder(variables):
-    _, captured = authors_network(16).apply(
-        variables, seeded.images(1, 64, 96), capture_intermediates=lambda module, _: module.name == "encoder"
-    )
+def test_the_encoder_and_the_maps(variables, network_at):
+    def forward(variables, images):
+        return network_at(2).apply(variables, images, capture_intermediates=lambda module, _: module.name == "encoder")
+
+    maps, captured = jax.jit(forward)(variables, seeded.images(1, 64, 96))
     (features,) = captured["intermediates"]["encoder"]["__call__"]
     assert relative_error(features, EXPECTED["eval/encoder/64x96"]) < 1e-4
+    assert_maps_match(maps, "eval/stride2/64x96", 1e-4)
 
 
 @pytest.mark.parametrize("stride", [2, 4, 8])
-@pytest.mark.parametrize(("height", "width"), [(64, 96), (107, 150)])
-def test_maps(variables, stride, height, width):
-    maps = jax.jit(authors_network(stride).apply)(variables, seeded.images(1, height, width))
-    assert_maps_match(maps, f"eval/stride{stride}/{height}x{width}", 1e-4)
+def test_maps_of_an_odd_size(variables, network_at, stride):
+    maps = jax.jit(network_at(stride).apply)(variables, seeded.images(1, 107, 150))
+    assert_maps_match(maps, f"eval/stride{stride}/107x150", 1e-4)
 
 
-@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.int8])
-def test_maps_in_low_precision(variables, dtype):
-    maps = jax.jit(authors_network(2).clone(dtype=dtype).apply)(variables, seeded.images(1, 107, 150))
-    assert_maps_match(maps, "eval/stride2/107x150", 5e-2)
+@pytest.mark.parametrize(
+    ("dtype", "arithmetic"),
+    [(jnp.bfloat16, Arithmetic()), (jnp.bfloat16, FusedArithmetic()), (jnp.float32, Int8Arithmetic())],
+    ids=["plain bfloat16", "fused bfloat16", "int8"],
+)
+def test_maps_in_low_precision(variables, dtype, arithmetic):
+    network = authors_network(2).clone(dtype=dtype, arithmetic=arithmetic)
+    assert_maps_match(jax.jit(network.apply)(variables, seeded.images(1, 107, 150)), "eval/stride2/107x150", 5e-2)
 
 
-def test_maps_with_padding(variables):
+def test_maps_with_padding(variables, network_at):
     padded = np.pad(seeded.images(1, 107, 150), [(0, 0), (0, 21), (0, 42), (0, 0)], constant_values=3)
-    maps = jax.jit(authors_network(2).apply)(variables, padded, valid_hw=jnp.array([107, 150]))
+    maps = jax.jit(network_at(2).apply)(variables, padded, valid_hw=jnp.array([107, 150]))
     assert_maps_match({head: density[:, :48, :72] for head, density in maps.items()}, "eval/stride2/107x150", 1e-4)
     assert not any(density[:, 48:].any() or density[:, :, 72:].any() for density in maps.values())
 
@@ -77,22 +92,22 @@ def test_loss_and_its_gradients(case):
     assert relative_error(gradients[1], EXPECTED["loss/grad_tran"][case]) < 1e-5
 
 
-def test_maps_in_training_mode(variables):
-    forward = jax.jit(lambda *inputs: TRAINING_NETWORK.apply(*inputs, train=True, mutable=["batch_stats"]))
+def test_maps_in_training_mode(variables, network_at):
+    forward = jax.jit(lambda *inputs: network_at(4).apply(*inputs, train=True, mutable=["batch_stats"]))
     assert_maps_match(forward(variables, seeded.images(2, 96, 96))[0], "train", 1e-4)
 
 
-def test_three_steps_of_the_real_train_step(variables):
+def test_three_steps_of_the_real_train_step(variables, network_at):
     # The second of two very long epochs, at a constant rate, is the oracle's progress of 0.5.
-    method = step.Method(TRAINING_NETWORK, Schedule(images=100, epochs=2, final_rate_ratio=1))
-    state = method.initial_state(variables).replace(crops_seen=jnp.int32(100))
+    settings = StepSettings(network_at(4), RunLength(images=100, epochs=2), schedule=Schedule(final_rate_ratio=1))
+    state = settings.initial_state(variables).replace(crops_seen=jnp.int32(100))
     mesh = parallel.mesh_of(jax.local_devices()[:1])
     state = parallel.replicate(state, mesh)
     pixels = 255 * (seeded.images(2, 96, 96) * np.float32(IMAGENET_STD) + np.float32(IMAGENET_MEAN))
     batch = Batch(pixels, seeded.density(2, 96, 96).reshape(2, 24, 4, 24, 4).sum((2, 4)) / 100)
 
     for number, tolerance in enumerate([1e-4, 2e-3, 2e-2]):
-        state, metrics = parallel.parallel_step(method, mesh)(state, batch)
+        state, metrics = parallel.parallel_step(settings, mesh)(state, batch)
         assert relative_error(metrics.on_host()["loss"], EXPECTED["train/losses"][number]) < tolerance
         if number == 0:
             assert_first_step(state.on_host(), variables)

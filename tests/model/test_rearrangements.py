@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from chs_jax.model import elementwise
-from chs_jax.model.blocks import ConvBlock, Mode
-from chs_jax.model.transformer import _attention_weights
+from chs_jax.backends.fused import FusedArithmetic
+from chs_jax.model.arithmetic import Arithmetic
+from chs_jax.model.blocks import ConvBlock, LayerSettings, UpsamplingBlock
 from chs_jax.model.upsampling import Upsampled
 from tests.helpers import relative_error
+
+FUSED = FusedArithmetic()
 
 
 def noise(*shape, seed=0):
@@ -29,20 +31,19 @@ def assert_same_function(ours, plain, *inputs, tolerance=1e-5):
 
 
 def test_relu():
-    assert_same_function(elementwise.relu, nn.relu, jnp.array([-2, -1e-30, 0, 1e-30, 0.5, 1, 1.5, 1e9]))
+    assert_same_function(FUSED.relu, nn.relu, jnp.array([-2, -1e-30, 0, 1e-30, 0.5, 1, 1.5, 1e9]))
 
 
 @pytest.mark.parametrize("size_hw", [(6, 8), (7, 5)])
-@pytest.mark.parametrize(
-    ("ours", "plain"), [(elementwise.max_pool, nn.max_pool), (elementwise.average_pool, nn.avg_pool)]
-)
+@pytest.mark.parametrize(("ours", "plain"), [(FUSED.max_pool, nn.max_pool), (FUSED.average_pool, nn.avg_pool)])
 def test_pooling_with_ties_and_odd_sizes(ours, plain, size_hw):
     assert_same_function(ours, lambda maps: plain(maps, (2, 2), (2, 2)), noise(2, *size_hw, 3).round())
 
 
 @pytest.mark.parametrize("width", [100, 101])
-def test_dropout_is_unbiased_and_independent_for_each_value(width):
-    dropped = np.asarray(elementwise.dropout(jnp.ones((4000, width)), 0.25, jax.random.key(0)))
+@pytest.mark.parametrize("arithmetic", [Arithmetic(), FUSED], ids=["plain", "fused"])
+def test_dropout_is_unbiased_and_independent_for_each_value(arithmetic, width):
+    dropped = np.asarray(arithmetic.dropout(jnp.ones((4000, width)), 0.25, jax.random.key(0)))
     assert np.unique(dropped) == pytest.approx([0, 4 / 3])
     assert dropped.mean() == pytest.approx(1, abs=0.005)
     assert np.abs(np.corrcoef(dropped.T) - np.eye(width)).max() < 0.08
@@ -54,7 +55,7 @@ def test_attention_weights(key_bias):
         return jax.nn.softmax(queries @ keys.swapaxes(2, 3) / 2 + (0 if key_bias is None else key_bias))
 
     def ours(queries, keys):
-        return _attention_weights(Mode(True, jnp.float32, None), queries, keys, key_bias)
+        return FUSED.attention_weights(queries, keys, key_bias)
 
     assert_same_function(ours, plain, noise(2, 2, 3, 4), noise(2, 2, 5, 4, seed=1))
 
@@ -62,7 +63,8 @@ def test_attention_weights(key_bias):
 @pytest.mark.parametrize(("upsampling", "size_hw"), [(1, (5, 4)), (2, (3, 5)), (8, (4, 3)), (4, (1, 1))])
 @pytest.mark.parametrize("train", [True, False])
 def test_a_block_normalises_as_flax_does_after_the_convolution(upsampling, size_hw, train):
-    block, features = ConvBlock(6, Mode(train, jnp.float32, None), upsampling=upsampling), noise(3, *size_hw, 4)
+    settings, features = LayerSettings(train), noise(3, *size_hw, 4)
+    block = UpsamplingBlock(6, upsampling, settings) if upsampling > 1 else ConvBlock(6, settings)
     shapes = jax.eval_shape(block.init, jax.random.key(0), features, None)
     params = jax.tree.map(lambda leaf: noise(*leaf.shape, seed=1), shapes["params"])
     statistics = jax.tree.map(lambda leaf: jnp.abs(noise(*leaf.shape, seed=2)), shapes["batch_stats"])

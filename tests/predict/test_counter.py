@@ -23,10 +23,10 @@ def unresized(counter):
     return Counter(dataclasses.replace(counter.model, resize_rule=ResizeRule(1, 10_000)), precision="float32")
 
 
-def test_a_path_an_image_and_an_array_count_alike(counter, tmp_path):
+def test_a_path_an_image_and_an_array_count_alike(demo_counter, tmp_path):
     picture, _ = crowd(60)
     picture.save(tmp_path / "a.png")
-    counts = {counter.predict(source).count for source in (tmp_path / "a.png", picture, np.asarray(picture))}
+    counts = {demo_counter.predict(source).count for source in (tmp_path / "a.png", picture, np.asarray(picture))}
     (count,) = counts
     assert count == pytest.approx(60, rel=0.2)
 
@@ -62,16 +62,18 @@ def test_many_sizes_and_all_devices_share_one_compilation(counter):
     assert sum("uint8" in message for message in compiled) == 1
 
 
-def test_people_in_the_last_rows_and_columns_count(counter):
+def test_people_in_the_last_rows_and_columns_count(demo_counter):
     along = np.arange(20, 170, 18)
     points_xy = np.array([*((x, 181) for x in along), *((247, y) for y in along)])
     full, empty = (draw_scene(np.random.default_rng(0), (255, 191), points) for points in (points_xy, points_xy[:0]))
-    assert counter.predict(full).count - counter.predict(empty).count == pytest.approx(len(points_xy), rel=0.35)
+    assert demo_counter.predict(full).count - demo_counter.predict(empty).count == pytest.approx(
+        len(points_xy), rel=0.35
+    )
 
 
 @given(st.integers(1, 2000), st.sampled_from([1, 2, 8, 16]))
 def test_tiles_cover_every_cell_with_a_total_weight_of_one(sixteenths, stride):
-    spans, total = tiles.spans(16 * sixteenths, stride), np.zeros(16 * sixteenths // stride)
+    spans, total = tiles.spans(16 * sixteenths, 16, stride), np.zeros(16 * sixteenths // stride)
     for span in spans:
         total[span.cells] += span.weights
         assert span.pixels.stop - span.pixels.start <= tiles.MAX_TILE
@@ -79,11 +81,11 @@ def test_tiles_cover_every_cell_with_a_total_weight_of_one(sixteenths, stride):
     np.testing.assert_allclose(total, 1, atol=1e-6)
 
 
-def test_tiles_leave_no_seams(unresized, monkeypatch):
+def test_tiles_leave_no_seams(demo_counter, monkeypatch):
     picture, _ = crowd(1500, (2400, 256))
-    tiled = unresized.predict(picture)
+    tiled = demo_counter.predict(picture)
     monkeypatch.setattr(tiles.spans, "__defaults__", (4096,))
-    whole = unresized.predict(picture)
+    whole = demo_counter.predict(picture)
     assert not np.array_equal(tiled.cells, whole.cells)
     assert tiled.count == pytest.approx(whole.count, rel=0.03)
     # A seam would be a step between two columns that is far larger than the differences' usual roughness.

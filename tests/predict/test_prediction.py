@@ -8,7 +8,7 @@ from chs_jax import InputError, Prediction
 from chs_jax.predict.heatmap import draw_heatmap
 from chs_jax.predict.regions import read_regions
 from tests.helpers import crowd, write
-from tfds_builders.density import density_map
+from tfds_builders.common.density import density_map
 
 RANDOM = Prediction((90, 130), {"conv": np.random.default_rng(0).random((23, 33), np.float32)})
 

@@ -24,6 +24,7 @@ def test_its_models_count_as_they_did(model, count):
     assert chs_jax.load(model, precision="float32").predict("photos/0.jpg").count == pytest.approx(count, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_its_run_resumes_with_its_own_recipe_and_without_its_starting_model(chs):
     shutil.rmtree("model")
     outcome = chs(*FINE_TUNE, "--config.data.crop=32", "--config.epochs=10", "--workdir=workdir")
@@ -31,6 +32,7 @@ def test_its_run_resumes_with_its_own_recipe_and_without_its_starting_model(chs)
     assert outcome.lines[0]["selected_on"] == "validation"
 
 
+@pytest.mark.slow
 def test_its_model_folder_can_be_fine_tuned(chs):
     (results,) = chs(*FINE_TUNE, "--workdir=new").lines
     assert results["mae"] < results["before"]["mae"]
@@ -38,6 +40,6 @@ def test_its_model_folder_can_be_fine_tuned(chs):
 
 
 def test_its_prepared_data_opens_without_the_raw_files():
-    first, second = datasets.items_of(datasets.prepare("shanghaitech/part_a", cache="prepared", min_side=32), "test")
-    assert (first.count, second.count, first.read().image.size) == (5, 0, (64, 48))
+    first, second = datasets.prepare("shanghaitech/part_a", cache="prepared", min_side=32).splits["test"]
+    assert (first.count, second.count, first.read().size_wh) == (5, 0, (64, 48))
     assert first.read().density.sum() == pytest.approx(4, rel=1e-3)

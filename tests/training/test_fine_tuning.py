@@ -12,17 +12,18 @@ from PIL import Image
 import chs_jax
 from chs_jax.config.fine_tuning import fitted_epochs
 from chs_jax.config.loading import load_config
-from chs_jax.data.datasets import Item
 from chs_jax.data.held_out import without_selection
 from chs_jax.data.masks import read_mask
+from chs_jax.data.prepared import PreparedImage
 from chs_jax.evaluation.scores import MEAN, ImageScore
-from chs_jax.training.setup import method_of, starting_variables
+from chs_jax.training.initial import starting_variables
+from chs_jax.training.plan import step_settings
 from chs_jax.training.verdict import verdict
 from chs_jax.weights.folder import Model
 from chs_jax.weights.locate import open_model
 from tests.helpers import crowd, tiny_flags, write
 from tfds_builders.generated_crowds.scenes import draw_scene
-from tfds_builders.records import Entry
+from tfds_builders.preparing.records import IndexEntry
 
 LEFT_HALF = {"labelled": [[0, 0], [127, 0], [127, 192], [0, 192]]}
 
@@ -90,7 +91,7 @@ def test_a_worse_model_is_called_so_and_the_user_s_own_test_folder_flatters_noth
     assert outcome.lines[0]["before"]["mae"] == chs("evaluate", *test_split).lines[0]["mae"]
 
 
-def test_rehearsal_keeps_a_model_from_forgetting_other_crowds(chs, tmp_path, demo_run, counter):
+def test_rehearsal_keeps_a_model_from_forgetting_other_crowds(chs, tmp_path, demo_run, demo_counter):
     source, others = camera(tmp_path / "mine", range(8)), [crowd(heads, seed=heads)[0] for heads in range(20, 120, 10)]
     for path in source.glob("*.txt"):  # Nothing at this camera is a person, which is the most that could be unlearnt.
         write(path, "")
@@ -101,7 +102,7 @@ def test_rehearsal_keeps_a_model_from_forgetting_other_crowds(chs, tmp_path, dem
             chs(*command(source, demo_run, workdir, f"--config.data.rehearsal_probability={probability}")).status == 0
         )
         tuned = chs_jax.load(workdir)
-        return np.mean([abs(tuned.predict(picture).count - counter.predict(picture).count) for picture in others])
+        return np.mean([abs(tuned.predict(picture).count - demo_counter.predict(picture).count) for picture in others])
 
     assert drift(0.4) < drift(0) / 2
 
@@ -110,14 +111,14 @@ def test_fine_tuning_into_another_architecture_is_refused(chs, tmp_path, demo_ru
     assert "That model has model.encoder_widths=" in chs(*tiny_flags(tmp_path, init_from=demo_run)).err
 
 
-def test_another_stride_and_density_scale_start_from_about_the_same_count(demo_run, counter):
+def test_another_stride_and_density_scale_start_from_about_the_same_count(demo_run, demo_counter):
     config = load_config(
         "custom", {"init_from": str(demo_run), "model.stride": "2", "loss.density_scale": "30", "epochs": "1"}
     )
-    network = method_of(config, images=1).network
-    changed = Model(network, starting_variables(config, network), 30, counter.model.resize_rule)
+    network = step_settings(config, images=1).network
+    changed = Model(network, starting_variables(config, network), 30, demo_counter.model.resize_rule)
     picture, _ = crowd(60)
-    assert 0.5 < chs_jax.Counter(changed).predict(picture).count / counter.predict(picture).count < 2
+    assert 0.5 < chs_jax.Counter(changed).predict(picture).count / demo_counter.predict(picture).count < 2
 
 
 @given(st.integers(1, 5000))
@@ -128,7 +129,9 @@ def test_the_length_grows_with_the_data_but_more_slowly(images):
 
 def item(name, split="train", heads=10):
     drawn_from = None if name.startswith("test/") else "all"
-    return Item("custom_crowd/default", split, Entry(name, heads, 0, 0, 64, name, name, drawn_from), [], 0)
+    return PreparedImage(
+        "custom_crowd/default", split, IndexEntry(name, heads, 0, 0, 64, name, name, drawn_from), [], 0
+    )
 
 
 @given(st.integers(1, 300), st.integers(1, 40), st.integers(0, 40), st.sampled_from(["", "test/"]))
@@ -220,6 +223,6 @@ def test_samples_show_only_what_is_inside_the_mask(chs, tmp_path):
 @pytest.mark.parametrize(
     ("shade", "phrase"), [(0, "leaves nothing"), (255, "must be white where"), (None, "must be white where")]
 )
-def test_a_picture_that_is_no_mask_is_refused(chs, tmp_path, demo_run, shade, phrase):
+def test_a_picture_that_is_no_mask_is_refused(chs, tmp_path, shade, phrase):
     (crowd()[0] if shade is None else Image.new("L", (256, 192), shade)).save(tmp_path / "mask.png")
     assert phrase in chs(*tiny_flags(tmp_path / "run", data__mask=tmp_path / "mask.png")).err

@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 import chs_jax
 from benchmarks import survival
 from chs_jax.training import launchers
-from chs_jax.weights.workdir import read_item, read_records, saved_steps
+from chs_jax.weights.checkpoint import read_infos, read_item, saved_steps
 from tests.helpers import crowd, finish, relative_error, tiny_flags
 
 # The devices draw different dropout masks for a crop when they hold different shares of the batch.
@@ -28,7 +28,7 @@ def wait_for_checkpoint(workdir, processes, after=0):
 
 
 def last_weights(workdir):
-    return read_item(epath.Path(workdir), read_records(epath.Path(workdir))[-1], "weights")
+    return read_item(epath.Path(workdir), read_infos(epath.Path(workdir))[-1], "weights")
 
 
 def test_two_hosts_with_two_devices_end_where_one_with_four_does(launch, tmp_path, chs):
@@ -92,6 +92,7 @@ def test_one_host_s_error_ends_all_with_its_message(launch, tmp_path):
         assert "Traceback" not in errors
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_again_and_again_ends_bit_for_bit_the_same(chs, tmp_path):
     flags, rng = tiny_flags("unused", epochs=150, eval_every_epochs=30), random.Random(0)
     for during_save in (True, False, True):

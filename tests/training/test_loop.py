@@ -13,23 +13,26 @@ import pytest
 from etils import epath
 
 from chs_jax.data import datasets
-from chs_jax.training import events, loop, scoring, workdir
+from chs_jax.evaluation import scores
+from chs_jax.training import events, loop
+from chs_jax.training.claim import claim
+from chs_jax.weights.checkpoint import read_infos, read_item, read_selected
 from chs_jax.weights.folder import write_model
 from chs_jax.weights.locate import open_model
-from chs_jax.weights.workdir import read_item, read_records, read_selected
 from tests.helpers import assert_same_end, compilations, logged, results, tiny_flags, write
 
+pytestmark = pytest.mark.slow
 SAVE_ALWAYS = {"checkpoint_minutes": 1e-9}
 
 
 def records(folder):
-    return read_records(epath.Path(folder))
+    return read_infos(epath.Path(folder))
 
 
 def test_the_demo_halves_the_error_of_guessing_the_mean(demo_run):
-    index = datasets.prepare("generated_crowds", min_side=128, sigma=4).index
-    guess = np.mean([entry.heads for entry in index["train"]])
-    assert results(demo_run)["mae"] < np.mean([abs(entry.heads - guess) for entry in index["test"]]) / 2
+    splits = datasets.prepare("generated_crowds", min_side=128, sigma=4).splits
+    guess = np.mean([item.count for item in splits["train"]])
+    assert results(demo_run)["mae"] < np.mean([abs(item.count - guess) for item in splits["test"]]) / 2
     assert results(demo_run)["images"] == 30
 
 
@@ -77,7 +80,7 @@ def test_a_signal_saves_and_the_resumed_run_ends_bit_for_bit_the_same(chs, tmp_p
 
 @pytest.mark.parametrize("scorings_before", [1, 3, 4], ids=["validation", "last validation", "test split"])
 def test_a_signal_does_not_wait_for_scoring(chs, tmp_path, unbroken, monkeypatch, scorings_before):
-    predictions, calls, released = scoring.predictions, itertools.count(), threading.Event()
+    predictions, calls, released = scores.predictions, itertools.count(), threading.Event()
 
     def stuck(*arguments):
         if next(calls) == scorings_before:
@@ -86,7 +89,7 @@ def test_a_signal_does_not_wait_for_scoring(chs, tmp_path, unbroken, monkeypatch
             return
         yield from predictions(*arguments)
 
-    monkeypatch.setattr(scoring, "predictions", stuck)
+    monkeypatch.setattr(scores, "predictions", stuck)
     stopped = chs(*tiny_flags(tmp_path))
     released.set()
     assert (stopped.status, (tmp_path / "results.json").exists()) == (130, False)
@@ -223,8 +226,15 @@ def test_resuming_with_another_meaning_is_refused_by_key(chs, unbroken):
     assert "loss.max_blend was 1.0, is 0.5; seed was 0, is 1." in outcome.err
 
 
+def test_resuming_without_a_loss_term_is_refused(chs, tmp_path, unbroken):
+    saved = json.loads((shutil.copytree(unbroken, tmp_path / "run") / "config.json").read_text())
+    saved["config"]["loss"]["terms"] = ["BayesianLoss(sigma=4.0)"]
+    write(tmp_path / "run" / "config.json", saved)
+    assert "loss.terms was ('BayesianLoss(sigma=4.0)',), is ()" in chs(*tiny_flags(tmp_path / "run")).err
+
+
 def test_a_second_trainer_is_refused(chs, tmp_path):
-    with workdir.claim(epath.Path(tmp_path)):
+    with claim(epath.Path(tmp_path)):
         assert "Another trainer is running" in chs(*tiny_flags(tmp_path)).err
 
 

@@ -8,7 +8,7 @@ from chs_jax.model.network import architecture
 from chs_jax.weights.locate import BUNDLED
 from tests.helpers import crowd
 from tfds_builders.annotations import arrays
-from tfds_builders.sources import list_files
+from tfds_builders.common.sources import list_files
 
 
 @pytest.fixture(scope="module")

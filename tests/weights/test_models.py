@@ -21,7 +21,7 @@ def test_a_workdir_and_its_model_folder_hold_the_same_model(demo_run):
 
 
 def test_loading_needs_no_training_library_and_suits_another_number_of_devices(
-    demo_run, counter, tmp_path, monkeypatch
+    demo_run, demo_counter, tmp_path, monkeypatch
 ):
     crowd()[0].save(tmp_path / "crowd.png")
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "3")
@@ -31,7 +31,7 @@ print(chs_jax.load({str(demo_run)!r}, precision="float32").predict({str(tmp_path
 assert not sys.modules.keys() & {{"tensorflow_datasets", "grain", "optax", "clu", "ml_collections", "torch"}}
 """
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT)
-    assert float(printed) == pytest.approx(counter.predict(crowd()[0]).count, rel=1e-5)
+    assert float(printed) == pytest.approx(demo_counter.predict(crowd()[0]).count, rel=1e-5)
 
 
 def edit_description(folder, **changes):
@@ -49,13 +49,14 @@ def edit_description(folder, **changes):
         (lambda folder: (folder / "model.json").unlink(), "is not a model"),
     ],
 )
-def test_a_faulty_model_folder_is_explained(demo_run, tmp_path, damage, message):
-    damage(shutil.copytree(demo_run / "model", tmp_path / "model1"))
+def test_a_faulty_model_folder_is_explained(untrained, tmp_path, damage, message):
+    damage(shutil.copytree(untrained, tmp_path / "model1"))
     with pytest.raises(chs_jax.InputError, match=message):
         chs_jax.load(tmp_path / "model1")
 
 
 @pytest.mark.parametrize(("name", "prefix"), [("best_model.pth", ""), ("9_ckpt.tar", "module.")])
+@pytest.mark.slow
 def test_a_converted_checkpoint_matches_the_oracle(chs, tmp_path, name, prefix):
     torch = pytest.importorskip("torch")
     state = {prefix + key: torch.from_numpy(tensor) for key, tensor in seeded.state_dict().items()}
@@ -69,6 +70,7 @@ def test_a_converted_checkpoint_matches_the_oracle(chs, tmp_path, name, prefix):
     assert "already exists" in chs("convert", tmp_path / name, "--stride=2", "--out", tmp_path / "model").err
 
 
+@pytest.mark.slow
 def test_converting_runs_no_code_from_the_file(chs, tmp_path):
     torch = pytest.importorskip("torch")
 

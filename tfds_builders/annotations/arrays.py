@@ -11,9 +11,9 @@ import numpy as np
 import scipy.io
 
 from tfds_builders.annotations.base import Annotation, NotLabelsError
-from tfds_builders.density import Points
-from tfds_builders.errors import InputError
-from tfds_builders.sources import SourceFile
+from tfds_builders.common.density import Points
+from tfds_builders.common.errors import InputError
+from tfds_builders.common.sources import SourceFile
 
 
 def read(file: SourceFile) -> Annotation:

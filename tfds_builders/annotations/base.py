@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from tfds_builders.density import Points
-from tfds_builders.errors import InputError
+from tfds_builders.common.density import Points
+from tfds_builders.common.errors import InputError
 
 # How far down a standing person's box the middle of the head lies.
 _HEAD_DEPTH = 0.08

@@ -4,8 +4,8 @@ import re
 from xml.etree import ElementTree
 
 from tfds_builders.annotations.base import Annotation, Context
-from tfds_builders.errors import InputError
-from tfds_builders.sources import SourceFile
+from tfds_builders.common.errors import InputError
+from tfds_builders.common.sources import SourceFile
 
 
 def read(file: SourceFile, root: ElementTree.Element, context: Context) -> list[Annotation]:

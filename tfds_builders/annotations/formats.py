@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 from tfds_builders.annotations import arrays, coco, cvat, label_studio, labelme, nwpu, table, text, voc
 from tfds_builders.annotations.base import Annotation, Context, NotLabelsError
 from tfds_builders.annotations.typed import read_text
-from tfds_builders.errors import InputError
-from tfds_builders.sources import SourceFile
+from tfds_builders.common.errors import InputError
+from tfds_builders.common.sources import SourceFile
 
 _JSON_FORMATS = {"COCO": coco, "LabelMe": labelme, "Label Studio": label_studio, "NWPU": nwpu}
 # The formats that are not read: their endings, and how to get one that is.

@@ -7,9 +7,9 @@ import urllib.parse
 from typing import Any
 
 from tfds_builders.annotations.base import Annotation
-from tfds_builders.errors import InputError
+from tfds_builders.common.errors import InputError
+from tfds_builders.common.sources import SourceFile
 from tfds_builders.images import IMAGE_SUFFIXES
-from tfds_builders.sources import SourceFile
 
 
 def recognises(content: Any) -> bool:

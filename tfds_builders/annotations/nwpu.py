@@ -3,8 +3,8 @@
 from typing import Any
 
 from tfds_builders.annotations.base import Annotation
-from tfds_builders.errors import InputError
-from tfds_builders.sources import SourceFile
+from tfds_builders.common.errors import InputError
+from tfds_builders.common.sources import SourceFile
 
 
 def recognises(content: Any) -> bool:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from tfds_builders.annotations.base import Annotation, NotLabelsError
 from tfds_builders.annotations.columns import find_columns, plain, relative_size
 from tfds_builders.annotations.typed import check_decimal_mark, is_number
-from tfds_builders.errors import InputError
+from tfds_builders.common.errors import InputError
+from tfds_builders.common.sources import SourceFile
 from tfds_builders.images import IMAGE_SUFFIXES
-from tfds_builders.sources import SourceFile
 
 # The columns that can say where a person is, best first.
 _POINT, _CENTRE = ("x", "y"), ("centre x", "centre y")

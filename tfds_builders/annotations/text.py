@@ -7,9 +7,9 @@ from tfds_builders.annotations import yolo
 from tfds_builders.annotations.base import Annotation, Context, NotLabelsError
 from tfds_builders.annotations.columns import find_columns, relative_size
 from tfds_builders.annotations.typed import check_decimal_mark, is_number, read_text
-from tfds_builders.density import Points
-from tfds_builders.errors import InputError
-from tfds_builders.sources import SourceFile
+from tfds_builders.common.density import Points
+from tfds_builders.common.errors import InputError
+from tfds_builders.common.sources import SourceFile
 
 
 def read(file: SourceFile, content: str, context: Context) -> tuple[str, Annotation]:

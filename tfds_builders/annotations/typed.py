@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from tfds_builders.decoding import decode_text
-from tfds_builders.errors import InputError
-from tfds_builders.sources import SourceFile
+from tfds_builders.common.decoding import decode_text
+from tfds_builders.common.errors import InputError
+from tfds_builders.common.sources import SourceFile
 
 # Three decimals, or a thousands separator?
 _AMBIGUOUS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tfds_builders.annotations.base import FRACTIONS, Annotation
 from tfds_builders.annotations.typed import is_number, read_text
-from tfds_builders.errors import InputError
-from tfds_builders.sources import SourceFile
+from tfds_builders.common.density import LARGEST_FRACTION
+from tfds_builders.common.errors import InputError
+from tfds_builders.common.sources import SourceFile
 
 _NAMES_FILES = r"classes\.txt|.*\.names|.*darknet\.labels|.*\.ya?ml"
-# A box may reach a little past the picture's edge.
-_LARGEST_FRACTION = 1.5
 
 
 def recognises(fields: Sequence[str]) -> bool:
@@ -27,7 +26,7 @@ def read(file: SourceFile, rows: Iterable[tuple[str, list[str]]], names: Mapping
         if len(fields) not in (5, 6):  # A detector adds its confidence.
             raise InputError(f"{origin} is not a YOLO box. Export for detection, not for segmentation or pose.")
         number, *box = (annotation.number(field.replace(",", "."), origin) for field in fields[:5])
-        if not number.is_integer() or max(map(abs, box)) > _LARGEST_FRACTION:
+        if not number.is_integer() or max(map(abs, box)) > LARGEST_FRACTION:
             raise InputError(f"{origin}: a YOLO box is a class's number, then x, y, width and height from 0 to 1.")
         annotation.add(names.get(f"{number:.0f}", f"{number:.0f}"), box[0], box[1], size_wh=box[2:])
     return annotation

@@ -6,11 +6,11 @@ from typing import Any
 
 from etils import epath
 
-from tfds_builders.builder import CrowdBuilder
-from tfds_builders.custom_crowd.folder import Choices, read_folder
-from tfds_builders.errors import InputError
-from tfds_builders.records import Sample
-from tfds_builders.sources import SourceFile, absolute
+from tfds_builders.common.errors import InputError
+from tfds_builders.common.sources import SourceFile, absolute
+from tfds_builders.custom_crowd.folder import LabelChoices, read_folder
+from tfds_builders.preparing.builder import CrowdBuilder
+from tfds_builders.preparing.records import RawImage
 
 
 class CustomCrowd(CrowdBuilder):
@@ -20,6 +20,7 @@ class CustomCrowd(CrowdBuilder):
         labels: The label names that count as people, or "*" for all. Needed only where there are several.
         ignore_exif: Whether the labelling tool showed photos as stored, without turning them upright.
         boxes: Whether boxes are around "heads" or whole "bodies". With "auto", their shape decides.
+        skipped_endings: Files whose names end in one of these are passed over, such as pictures that a tool drew.
     """
 
     RULES_VERSION = 2
@@ -28,25 +29,27 @@ class CustomCrowd(CrowdBuilder):
         self,
         *,
         source: epath.PathLike | None = None,
-        labels: Sequence[str] = (),
-        ignore_exif: bool = False,
-        boxes: str = Choices.boxes,
+        labels: Sequence[str] = LabelChoices.labels,
+        ignore_exif: bool = LabelChoices.ignore_exif,
+        boxes: str = LabelChoices.boxes,
+        skipped_endings: tuple[str, ...] = (),
         **kwargs: Any,
     ) -> None:
         if not source:
-            raise InputError("Name your folder of images and labels: --config.data.source=DIR (in Python: source=).")
-        self._root = absolute(source)
-        self._choices = Choices((labels,) if isinstance(labels, str) else tuple(labels), ignore_exif, boxes)
+            raise InputError("Name your folder of images and labels with `source=DIR`.")
+        self._root, self._skipped_endings = absolute(source), skipped_endings
+        self._choices = LabelChoices((labels,) if isinstance(labels, str) else tuple(labels), ignore_exif, boxes)
         super().__init__(source=source, **kwargs)
-        self._original_state.update(dataclasses.asdict(self._choices))
+        self._original_state.update(dataclasses.asdict(self._choices), skipped_endings=skipped_endings)
 
-    def find_samples(self, files: list[SourceFile]) -> dict[str, list[Sample]]:
+    def find_samples(self, files: list[SourceFile]) -> dict[str, list[RawImage]]:
+        files = [file for file in files if not file.path.name.endswith(self._skipped_endings)]
         splits, self._notes = read_folder(files, self._root, self._choices)
         return splits
 
     def _identity(self) -> str:
         identity = repr((str(self._root), sorted(self._choices.labels), self._choices.ignore_exif))
-        return identity if self._choices.boxes == Choices.boxes else f"{identity} {self._choices.boxes}"
+        return identity if self._choices.boxes == LabelChoices.boxes else f"{identity} {self._choices.boxes}"
 
     def _missing_data_message(self, manual_dir: epath.Path) -> str:
         return f"Found no images in {self.source}. Give the folder that holds both your images and their labels."

@@ -5,47 +5,43 @@ import dataclasses
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
+from typing import Annotated
 
 import numpy as np
 
 from tfds_builders.annotations.base import FRACTIONS, Annotation, Relative
+from tfds_builders.common.density import look_like_fractions
+from tfds_builders.common.errors import InputError
+from tfds_builders.common.settings import Settings, one_of
+from tfds_builders.common.sources import SourceFile, without_unpacked_archives
 from tfds_builders.custom_crowd.label_files import read_labels
 from tfds_builders.custom_crowd.matching import ImageFinder
 from tfds_builders.custom_crowd.splitting import assign_splits, listed_splits
-from tfds_builders.errors import InputError
-from tfds_builders.images import IMAGE_SUFFIXES, Drawing
-from tfds_builders.placement import read_header
-from tfds_builders.records import Sample
-from tfds_builders.sources import SourceFile, without_unpacked_archives
+from tfds_builders.images import IMAGE_SUFFIXES
+from tfds_builders.preparing.placement import read_header
+from tfds_builders.preparing.records import RawImage
 
-BOXES = ("auto", "heads", "bodies")
 # Height over width. The median is 1.1 to 1.3 for heads, and from 1.6 for the people in everyday photos.
 _BODY_SHAPE = 1.45
 _MEASURED_IMAGES = 100
-# A fraction of the image may be a little over 1, where the click was beyond its edge.
-_LARGEST_FRACTION = 1.1
 _NAMED_FILES = 3
 
 
 @dataclasses.dataclass(frozen=True)
-class Choices:
+class LabelChoices(Settings):
     """What the user may say about the labels. `CustomCrowd` describes each."""
 
     labels: tuple[str, ...] = ()
     ignore_exif: bool = False
-    boxes: str = "auto"
-
-    def __post_init__(self) -> None:
-        if self.boxes not in BOXES:
-            raise InputError(f"boxes must be one of {BOXES}, not {self.boxes!r}.")
+    boxes: Annotated[str, one_of(("auto", "heads", "bodies"))] = "auto"
 
 
 def read_folder(
-    files: Sequence[SourceFile], root: PurePosixPath, choices: Choices
-) -> tuple[dict[str, list[Sample]], list[str]]:
+    files: Sequence[SourceFile], root: PurePosixPath, choices: LabelChoices
+) -> tuple[dict[str, list[RawImage]], list[str]]:
     """The samples by split, and notes for the user to check."""
     files, archives = without_unpacked_archives(files)
-    images = [file for file in files if file.path.suffix.lower() in IMAGE_SUFFIXES and not Drawing.is_one(file.path)]
+    images = [file for file in files if file.path.suffix.lower() in IMAGE_SUFFIXES]
     if not images:
         return {}, []
     finder = ImageFinder(images, root)
@@ -54,7 +50,7 @@ def read_folder(
     counted = _counted_labels(list(annotations.values()), choices.labels)
     bodies, box_notes = _whole_bodies(annotations, counted, choices.boxes)
     samples = [
-        Sample(
+        RawImage(
             _name(image, root),
             image,
             _checked_points(annotation, counted, bodies),
@@ -87,11 +83,11 @@ def _counted_labels(annotations: list[Annotation], chosen: Sequence[str]) -> set
         likeliest = min(plain, key=lambda label: (plain[label] not in ("head", "person", "people"), label))
         raise InputError(
             f"There are several labels: {listing}. Say which of them are people, as in "
-            f"--config.data.labels={likeliest!r}, or count all with --config.data.labels='*' (in Python: labels=)."
+            f"`labels={likeliest!r}`, or count all with `labels='*'`."
         )
     for name in chosen:
         if name.casefold() not in plain.values():
-            raise InputError(f"data.labels: nothing is labelled {name!r}. The labels in use are {listing}.")
+            raise InputError(f"Nothing is labelled {name!r}. For `labels=NAME`, choose among {listing}.")
     return {label for label in plain if plain[label] in map(str.casefold, chosen)}
 
 
@@ -115,7 +111,7 @@ def _whole_bodies(
         )
         notes.append(
             f"The outlines{f' labelled {label!r}' * bool(label)} are {shape:.1f} times as tall as wide. They are taken "
-            f"for {kind}, with the point {place}. If that is wrong, set --config.data.boxes={other}."
+            f"for {kind}, with the point {place}. If that is wrong, set `boxes={other!r}`."
         )
     return bodies, notes
 
@@ -129,8 +125,7 @@ def _shapes(image: SourceFile, annotation: Annotation, label: str) -> list[float
 
 def _checked_points(annotation: Annotation, counted: set[str], bodies: set[str]) -> np.ndarray:
     points_xy = annotation.points(counted, bodies)
-    in_first_pixel = (np.abs(points_xy) <= _LARGEST_FRACTION).all(axis=1)
-    if annotation.size_wh != FRACTIONS and (points_xy[in_first_pixel] % 1).any() and in_first_pixel.mean() > 0.5:
+    if annotation.size_wh != FRACTIONS and look_like_fractions(points_xy):
         raise InputError(
             f"{annotation.origin}: the points lie within one pixel. Give pixels, not fractions of the image, or "
             "name the columns x_norm and y_norm."

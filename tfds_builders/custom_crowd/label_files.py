@@ -9,9 +9,9 @@ from typing import NamedTuple
 from tfds_builders.annotations import yolo
 from tfds_builders.annotations.base import Annotation, Context, NotLabelsError
 from tfds_builders.annotations.formats import LABEL_SUFFIXES, read_annotations
+from tfds_builders.common.errors import InputError
+from tfds_builders.common.sources import SourceFile
 from tfds_builders.custom_crowd.matching import ImageFinder, NoImageError
-from tfds_builders.errors import InputError
-from tfds_builders.sources import SourceFile
 
 _NOTES = r"(readme|licen[cs]e|notes?|classes|image_labels)(\..*)?\.txt"
 # Lists of images, whose numbers may read as points.

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePosixPath
 
 from tfds_builders.annotations.base import Annotation
-from tfds_builders.errors import InputError
+from tfds_builders.common.errors import InputError
+from tfds_builders.common.sources import SourceFile
 from tfds_builders.images import IMAGE_SUFFIXES
-from tfds_builders.sources import SourceFile
 
 # Folders that tools name as they please, and that say nothing about which image is meant.
 _ANY_FOLDER = re.compile(r"(jpeg)?images?|imgs?|photos?|pics|pictures|frames|data|default|\.\.?|.*\.zip")

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,16 +10,16 @@ from pathlib import PurePosixPath
 
 from tfds_builders.annotations.base import Annotation
 from tfds_builders.annotations.columns import find_columns
+from tfds_builders.common.decoding import decode_text
+from tfds_builders.common.errors import InputError
+from tfds_builders.common.hold_out import tenth_of
+from tfds_builders.common.sources import SourceFile
 from tfds_builders.custom_crowd.label_files import Labelled
 from tfds_builders.custom_crowd.matching import ImageFinder, NoImageError
-from tfds_builders.decoding import decode_text
-from tfds_builders.errors import InputError
 from tfds_builders.images import IMAGE_SUFFIXES
-from tfds_builders.records import ALL, Sample
-from tfds_builders.sources import SourceFile
+from tfds_builders.preparing.records import ALL, SPLITS, RawImage
 
-# From the least to the most held out.
-_SPLITS = {"train": "train(ing|val)?", "validation": "val(id(ation)?)?", "test": "test(ing)?"}
+_SPLITS = dict(zip(SPLITS, ["train(ing|val)?", "val(id(ation)?)?", "test(ing)?"], strict=True))
 _FILLERS = "data|set|list|images|imgs|photos|frames|pics|labels?|annotations?|instances|points|gt"
 _LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".lst", ".list")
 
@@ -47,7 +46,7 @@ def _plainly_named_split(name: str) -> str | None:
 
 
 def _more_held_out(split: str, other: str | None) -> str:
-    return max(split, other or split, key=list(_SPLITS).index)
+    return max(split, other or split, key=SPLITS.index)
 
 
 def listed_splits(files: Iterable[SourceFile], finder: ImageFinder) -> dict[SourceFile, dict[SourceFile, str]]:
@@ -102,8 +101,8 @@ def _image_name(text: str) -> str:
 
 
 def assign_splits(
-    samples: Sequence[Sample], labels: Mapping[SourceFile, Labelled], lists: Iterable[Mapping[SourceFile, str]]
-) -> tuple[dict[str, list[Sample]], str]:
+    samples: Sequence[RawImage], labels: Mapping[SourceFile, Labelled], lists: Iterable[Mapping[SourceFile, str]]
+) -> tuple[dict[str, list[RawImage]], str]:
     """Also returns how, in words. An image that is given several splits goes into the most held out of them."""
     signs = _signs(samples, labels, lists)
     given: dict[SourceFile, str] = {}
@@ -116,10 +115,10 @@ def assign_splits(
         )
     repeats = collections.Counter(PurePosixPath(sample.name).name for sample in samples)
     has_validation = "validation" in given.values()
-    splits: dict[str, list[Sample]] = {split: [] for split in _SPLITS}
+    splits: dict[str, list[RawImage]] = {split: [] for split in _SPLITS}
     for sample in samples:
         file_name = PurePosixPath(sample.name).name
-        tenth = _tenth(sample.name if repeats[file_name] > 1 else file_name)
+        tenth = tenth_of(sample.name if repeats[file_name] > 1 else file_name)
         split, drawn_from = given.get(sample.image, "train"), None
         if not given:
             split, drawn_from = {0: "validation", 1: "test"}.get(tenth, "train"), ALL
@@ -130,13 +129,8 @@ def assign_splits(
     return splits, how
 
 
-def _tenth(name: str) -> int:
-    """Each name decides for itself, so adding images moves none."""
-    return int.from_bytes(hashlib.sha256(name.encode()).digest()) % 10
-
-
 def _signs(
-    samples: Sequence[Sample], labels: Mapping[SourceFile, Labelled], lists: Iterable[Mapping[SourceFile, str]]
+    samples: Sequence[RawImage], labels: Mapping[SourceFile, Labelled], lists: Iterable[Mapping[SourceFile, str]]
 ) -> dict[str, list[tuple[SourceFile, str]]]:
     """For each way of giving splits that is in use, the images and their splits."""
     paths, label_paths = [PurePosixPath(own.name) for own in samples], [labels[own.image].file.path for own in samples]

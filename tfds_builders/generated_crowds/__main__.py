@@ -4,9 +4,9 @@ import sys
 
 import numpy as np
 
-from tfds_builders.generated_crowds.scenes import SIZE_WH, draw_scene, scatter_heads
+from tfds_builders.generated_crowds.scenes import SIZE_WH, draw_scene, scatter_people
 
-HEADS = 60
+PEOPLE = 60
 rng = np.random.default_rng(2023)
-draw_scene(rng, SIZE_WH, scatter_heads(rng, SIZE_WH, HEADS)).save(sys.argv[1])
-print(f"Drew {HEADS} people in {sys.argv[1]}")
+draw_scene(rng, SIZE_WH, scatter_people(rng, SIZE_WH, PEOPLE)).save(sys.argv[1])
+print(f"Drew {PEOPLE} people in {sys.argv[1]}")

@@ -3,19 +3,19 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
-from tfds_builders.density import Points
+from tfds_builders.common.density import Points
 
 SIZE_WH = (256, 192)
 _SKINS = [(246, 208, 177), (224, 172, 125), (176, 122, 84), (120, 80, 56)]
 _HAIR = [(25, 20, 18), (70, 45, 25), (120, 90, 45)]
 
 
-def scatter_heads(rng: np.random.Generator, size_wh: tuple[int, int], heads: int) -> Points:
+def scatter_people(rng: np.random.Generator, size_wh: tuple[int, int], people: int) -> Points:
     """Most people stand in one of three groups; those who would fall outside stand anywhere."""
     centres = rng.uniform(0.1, 0.9, (3, 2))
-    grouped = centres[rng.integers(3, size=heads)] + rng.normal(0, 0.2, (heads, 2))
+    grouped = centres[rng.integers(3, size=people)] + rng.normal(0, 0.2, (people, 2))
     fits = ((grouped > 0) & (grouped < 1)).all(axis=1, keepdims=True)
-    return np.where(fits, grouped, rng.random((heads, 2))) * size_wh
+    return np.where(fits, grouped, rng.random((people, 2))) * size_wh
 
 
 def draw_scene(rng: np.random.Generator, size_wh: tuple[int, int], points_xy: Points) -> Image.Image:

@@ -1,10 +1,10 @@
 """JHU-Crowd++, version 2."""
 
 from tfds_builders.annotations import text
-from tfds_builders.builder import CrowdBuilder
-from tfds_builders.pairing import paired_samples
-from tfds_builders.records import Sample
-from tfds_builders.sources import SourceFile
+from tfds_builders.common.sources import SourceFile
+from tfds_builders.preparing.builder import CrowdBuilder
+from tfds_builders.preparing.pairing import paired_samples
+from tfds_builders.preparing.records import RawImage
 
 _FOLDERS = {"train": "train", "validation": "val", "test": "test"}
 
@@ -14,7 +14,7 @@ class JhuCrowd(CrowdBuilder):
     MANUAL_DOWNLOAD_INSTRUCTIONS = f"Download JHU-Crowd++ v2.0 from {HOMEPAGE}."
     DOWNLOAD_NAMES = "jhu"
 
-    def find_samples(self, files: list[SourceFile]) -> dict[str, list[Sample]]:
+    def find_samples(self, files: list[SourceFile]) -> dict[str, list[RawImage]]:
         return {
             split: paired_samples(files, rf"{folder}/images/(\d+)\.jpg", rf"{folder}/gt/(\d+)\.txt", text.read_points)
             for split, folder in _FOLDERS.items()

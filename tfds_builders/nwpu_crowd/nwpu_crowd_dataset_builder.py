@@ -2,10 +2,10 @@
 
 from tfds_builders.annotations.formats import read_annotations
 from tfds_builders.annotations.typed import read_text
-from tfds_builders.builder import CrowdBuilder
-from tfds_builders.errors import InputError
-from tfds_builders.records import UNLABELLED, Sample
-from tfds_builders.sources import SourceFile, matching
+from tfds_builders.common.errors import InputError
+from tfds_builders.common.sources import SourceFile, matching
+from tfds_builders.preparing.builder import CrowdBuilder
+from tfds_builders.preparing.records import UNLABELLED, RawImage
 
 _LISTS = {"train": "train", "validation": "val", UNLABELLED: "test"}
 
@@ -17,7 +17,7 @@ class NwpuCrowd(CrowdBuilder):
     )
     DOWNLOAD_NAMES = "nwpu"
 
-    def find_samples(self, files: list[SourceFile]) -> dict[str, list[Sample]]:
+    def find_samples(self, files: list[SourceFile]) -> dict[str, list[RawImage]]:
         lists = matching(files, r"(train|val|test)\.txt")
         images, labels = matching(files, r"(\d+)\.jpg"), matching(files, r"(\d+)\.json")
         if lists and (missing := {"train", "val"} - lists.keys()):
@@ -31,7 +31,7 @@ class NwpuCrowd(CrowdBuilder):
         }
 
 
-def _listed(listing: SourceFile, images: dict[str, SourceFile], labels: dict[str, SourceFile] | None) -> list[Sample]:
+def _listed(listing: SourceFile, images: dict[str, SourceFile], labels: dict[str, SourceFile] | None) -> list[RawImage]:
     samples = []
     for number, line in enumerate(read_text(listing).splitlines(), start=1):
         for name in line.split()[:1]:
@@ -39,5 +39,5 @@ def _listed(listing: SourceFile, images: dict[str, SourceFile], labels: dict[str
                 if found is not None and name not in found:
                     raise InputError(f"{listing}, line {number}: there is no {name}.{suffix}. Download all the parts.")
             points_xy = None if labels is None else read_annotations(labels[name])[1][0].points()
-            samples.append(Sample(images[name].path.name, images[name], points_xy))
+            samples.append(RawImage(images[name].path.name, images[name], points_xy))
     return samples

@@ -5,10 +5,10 @@ from typing import ClassVar
 import tensorflow_datasets as tfds
 
 from tfds_builders.annotations import arrays
-from tfds_builders.builder import CrowdBuilder
-from tfds_builders.pairing import paired_samples
-from tfds_builders.records import Sample
-from tfds_builders.sources import SourceFile
+from tfds_builders.common.sources import SourceFile
+from tfds_builders.preparing.builder import CrowdBuilder
+from tfds_builders.preparing.pairing import paired_samples
+from tfds_builders.preparing.records import RawImage
 
 
 class Shanghaitech(CrowdBuilder):
@@ -20,7 +20,7 @@ class Shanghaitech(CrowdBuilder):
     MANUAL_DOWNLOAD_INSTRUCTIONS = f"Download ShanghaiTech through the links at {HOMEPAGE}."
     DOWNLOAD_NAMES = "shanghai|^part_[ab]"
 
-    def find_samples(self, files: list[SourceFile]) -> dict[str, list[Sample]]:
+    def find_samples(self, files: list[SourceFile]) -> dict[str, list[RawImage]]:
         folders = {split: f"{self.variant}(?:_final)?/{split}_data" for split in ("train", "test")}
         return {
             split: paired_samples(

@@ -1,10 +1,10 @@
 """UCF-QNRF."""
 
 from tfds_builders.annotations import arrays
-from tfds_builders.builder import CrowdBuilder
-from tfds_builders.pairing import paired_samples
-from tfds_builders.records import Sample
-from tfds_builders.sources import SourceFile
+from tfds_builders.common.sources import SourceFile
+from tfds_builders.preparing.builder import CrowdBuilder
+from tfds_builders.preparing.pairing import paired_samples
+from tfds_builders.preparing.records import RawImage
 
 
 class UcfQnrf(CrowdBuilder):
@@ -12,7 +12,7 @@ class UcfQnrf(CrowdBuilder):
     MANUAL_DOWNLOAD_INSTRUCTIONS = f"Download UCF-QNRF_ECCV18.zip from {HOMEPAGE}."
     DOWNLOAD_NAMES = "qnrf"
 
-    def find_samples(self, files: list[SourceFile]) -> dict[str, list[Sample]]:
+    def find_samples(self, files: list[SourceFile]) -> dict[str, list[RawImage]]:
         return {
             split: paired_samples(files, rf"{split}/(img_\d+)\.jpg", rf"{split}/(img_\d+)_ann\.mat", arrays.read_points)
             for split in ("train", "test")

@@ -1,0 +1,1 @@
+"""How a device computes the network: faster `Arithmetic` for the same function, and the choice among them."""

@@ -1,0 +1,43 @@
+"""Making, checking and rearranging a network's variables."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from chs_jax.model.encoders import ENCODERS
+from chs_jax.model.network import CHSNet
+from tfds_builders.common.errors import InputError
+
+# Flax's nested dictionaries: "params" and "batch_stats".
+Variables = dict[str, Any]
+
+
+def initial_variables(network: CHSNet, key: Array) -> Variables:
+    return dict(network.init(key, jnp.zeros((1, network.cell, network.cell, 3))))
+
+
+def variable_shapes(network: CHSNet) -> Variables:
+    return jax.eval_shape(lambda: initial_variables(network, jax.random.key(0)))
+
+
+def fits(variables: Variables, network: CHSNet) -> bool:
+    return jax.tree.map(jnp.shape, variables) == jax.tree.map(lambda leaf: leaf.shape, variable_shapes(network))
+
+
+def map_frozen(network: CHSNet, params: Variables, replace: Callable[[Array], Array]) -> Variables:
+    """Applies `replace` to the parameters of the frozen stages."""
+    if not (frozen := ENCODERS[network.encoder].stages[: network.frozen_stages]):
+        return params
+    modules = params["encoder"]
+    if unknown := [stage for stage in frozen if not any(name.startswith(stage) for name in modules)]:
+        raise InputError(f"The encoder {network.encoder!r} has no stage {unknown[0]!r}, only {', '.join(modules)}.")
+    encoder = {name: jax.tree.map(replace, own) if name.startswith(frozen) else own for name, own in modules.items()}
+    return {**params, "encoder": encoder}
+
+
+def transposed(variables: Variables) -> Variables:
+    """The variables that give a transposed image the transposed maps, if the encoder commutes with transposing."""
+    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1) if leaf.ndim == 4 else leaf, variables)

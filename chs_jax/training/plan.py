@@ -1,0 +1,134 @@
+"""Turns a config into the parts of a run."""
+
+import copy
+import dataclasses
+import hashlib
+import logging
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from chs_jax.backends.choice import for_this_device
+from chs_jax.config import fine_tuning
+from chs_jax.config.datasets import prepared_datasets
+from chs_jax.config.loading import flatten
+from chs_jax.config.sections import read
+from chs_jax.data import datasets
+from chs_jax.data.augment import Augmentation
+from chs_jax.data.held_out import without_selection
+from chs_jax.data.masks import read_mask, within
+from chs_jax.data.prepared import PreparedImage, Splits
+from chs_jax.learning.loss import Loss
+from chs_jax.learning.optimizer import Optimizer
+from chs_jax.learning.schedule import RunLength, Schedule, fit_batch
+from chs_jax.learning.step import StepSettings
+from chs_jax.model.network import CHSNet
+from chs_jax.model.variables import Variables
+from chs_jax.training import hosts
+from chs_jax.weights.folder import Model
+from chs_jax.weights.mask import Mask
+from tfds_builders.common.errors import InputError
+from tfds_builders.preparing.records import Recipe
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class RunPlan:
+    """What a config comes to, for this data and these devices."""
+
+    config: ConfigDict
+    step: StepSettings
+    augmentation: Augmentation
+    batch_size: int
+    train_items: list[PreparedImage]
+    # Empty where no checkpoint is chosen.
+    selection_items: list[PreparedImage]
+    # What the finished model is scored on, by split.
+    scored: Splits
+    mask: Mask | None
+    data_digest: str
+    # Digests of the images that the starting model was trained on.
+    inherited_images: frozenset[str] = frozenset()
+
+    @property
+    def scored_items(self) -> list[PreparedImage]:
+        return [item for items in self.scored.values() for item in items]
+
+    def model(self, variables: Variables) -> Model:
+        recipe = read(Recipe, self.config)
+        return Model(
+            read(CHSNet, self.config),
+            variables,
+            self.step.loss.density_scale,
+            recipe.resize_rule,
+            recipe.sigma,
+            sorted({*self.inherited_images, *(item.entry.image_digest for item in self.train_items)}),
+            fine_tuning.carried_settings(flatten(self.config)),
+            self.mask,
+        )
+
+    def resolved(self) -> dict[str, Any]:
+        """What the config leaves to the machine and to the data."""
+        return {
+            "batch_size": self.batch_size,
+            "learning_rate": self.step.schedule.learning_rate,
+            "precision": str(self.step.network.dtype),
+            "devices": jax.device_count(),
+            "device_kind": jax.local_devices()[0].device_kind,
+            "data_digest": self.data_digest,
+        }
+
+
+def plan_run(config: ConfigDict) -> RunPlan:
+    """Prepares the data if need be. Every host calls this."""
+    batch_size, rate_factor = fit_batch(config.batch_size, jax.device_count())
+    splits = _prepared_splits(config)
+    mask = read_mask(config.data.mask, splits) if config.data.mask else None
+    splits = within(mask, splits)
+    if config.select_on == "none":
+        (train_items, scored), selection_items = without_selection(splits), []
+    else:
+        train_items = splits["train"] + (splits["validation"] if config.select_on == "test" else [])
+        selection_items = splits[config.select_on]
+        scored = {"test": splits["test"]} if splits["test"] else {"validation": selection_items}
+    if not train_items or not (scored if config.select_on == "none" else selection_items):
+        other = "test" if config.select_on == "test" else "validation"
+        raise InputError(f"Training needs labelled images in the train and {other} splits of data.source.")
+    if config.epochs is None:
+        config = copy.deepcopy(config)
+        config.epochs = fine_tuning.fitted_epochs(len(train_items))
+    step = step_settings(config, len(train_items), rate_factor)
+    if rate_factor != 1:
+        log.info(
+            "The batch grows to %d to fit the devices, and the learning rate with its root to %.3g",
+            batch_size,
+            step.schedule.learning_rate,
+        )
+    augmentation = read(Augmentation, config)
+    digest = _digest([train_items, selection_items or scored.get("validation", []), splits["test"]])
+    return RunPlan(config, step, augmentation, batch_size, train_items, selection_items, scored, mask, digest)
+
+
+def step_settings(config: ConfigDict, images: int, rate_factor: float = 1.0) -> StepSettings:
+    network = for_this_device(read(CHSNet, config), config.precision)
+    schedule = dataclasses.replace(read(Schedule, config), learning_rate=config.optimizer.learning_rate * rate_factor)
+    length = RunLength(images, config.epochs)
+    return StepSettings(network, length, read(Loss, config), read(Optimizer, config), schedule, config.seed)
+
+
+def _prepared_splits(config: ConfigDict) -> Splits:
+    # The leader goes first. The others then find its work if they share its disk, and do their own if not.
+    prepared = prepared_datasets(config) if hosts.is_leader() else []
+    hosts.gather(None)
+    prepared = prepared or prepared_datasets(config)
+    splits = datasets.splits(prepared)
+    if len(set(hosts.gather(_digest(list(splits.values()))))) > 1:
+        raise InputError("The hosts found different images or labels in data.source. Give them the same copy.")
+    return splits
+
+
+def _digest(splits: list[list[PreparedImage]]) -> str:
+    listing = [[(item.name, item.entry.image_digest, item.entry.points_digest) for item in items] for items in splits]
+    return hashlib.sha256(repr(listing).encode()).hexdigest()

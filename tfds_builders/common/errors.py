@@ -1,0 +1,12 @@
+"""The error for a user's mistake, which commands print without a traceback."""
+
+
+class InputError(ValueError):
+    """A file or setting cannot be used. The message names it, the cause and the way out.
+
+    >>> try:
+    ...     chs_jax.read_image("absent.jpg")
+    ... except chs_jax.InputError as error:
+    ...     print(error)
+    absent.jpg: No such file or directory.
+    """

@@ -1,0 +1,18 @@
+"""Holds out a tenth of some images by their names alone, so that every seed and machine chooses the same ones."""
+
+import hashlib
+from collections.abc import Collection
+
+
+def _hash(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(name.encode()).digest())
+
+
+def exact_tenth(names: Collection[str]) -> set[str]:
+    """For a data set that never changes. It takes at least one name, and leaves at least one."""
+    return set(sorted(names, key=_hash)[: min(max(1, len(names) // 10), len(names) - 1)])
+
+
+def tenth_of(name: str) -> int:
+    """From 0 to 9, for a folder that grows: each name decides for itself, so adding images moves none."""
+    return _hash(name) % 10

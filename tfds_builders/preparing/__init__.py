@@ -1,0 +1,1 @@
+"""From raw images and points to stored records: what every builder does the same way."""
