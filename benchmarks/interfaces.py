@@ -20,6 +20,7 @@ from chs_jax.allocator import keep_freed_memory
 from chs_jax.data import datasets
 from chs_jax.data.augment import Augmentation
 from chs_jax.data.batch import Batch
+from chs_jax.data.mixture import Mixture
 from chs_jax.data.pipeline import training_batches
 from chs_jax.evaluation.scores import score_images
 from chs_jax.predict import video
@@ -97,7 +98,7 @@ def time_pipeline(source: Path, scratch: Path) -> None:
     for (title, dataset), used in itertools.product(prepared.items(), sorted({1, len(cores)})):
         os.sched_setaffinity(0, cores[:used])  # The pipeline's threads inherit this.
         items = dataset.splits["train"]
-        batches = training_batches(items, Augmentation(), stride=2, seed=0, batch_size=8)
+        batches = training_batches(Mixture(items), Augmentation(), stride=2, seed=0, batch_size=8)
         rates = [crops_a_second(batches, steps) for steps in (len(items) // 8 + 1, 100)]
         batches.close()
         print(

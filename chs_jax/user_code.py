@@ -1,6 +1,7 @@
 """Runs the Python files that a user names on the command line: configs, and those given to `--import`."""
 
 import contextlib
+import functools
 import importlib
 import runpy
 import sys
@@ -12,7 +13,13 @@ from tfds_builders.common.errors import InputError
 
 def run_file(path: Path) -> dict[str, Any]:
     """Returns the file's names. As a script can, it can import the files beside it."""
-    folder = str(path.resolve().parent)
+    return _run_once(path.resolve(), path.read_bytes())
+
+
+@functools.cache
+def _run_once(path: Path, content: bytes) -> dict[str, Any]:
+    """Like a module, it runs only once, since TFDS refuses to register a builder twice. An edit runs it again."""
+    folder = str(path.parent)
     sys.path.append(folder)
     try:
         return runpy.run_path(str(path))

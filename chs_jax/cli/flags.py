@@ -83,6 +83,9 @@ def _model_flags(parser: argparse.ArgumentParser, *, several: bool = False) -> N
         help="auto is bfloat16 on a GPU or TPU and float32 on a CPU; int8 is for CPUs",
     )
     parser.add_argument(
+        "--encoder-weights", metavar="FILE", help="a copy of a frozen encoder's weights, in place of the download"
+    )
+    parser.add_argument(
         "--import",
         dest="imports",
         action="append",

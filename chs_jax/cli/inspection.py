@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 def open_models_and_splits(flags: argparse.Namespace, names: Sequence[str]) -> list[tuple[Counter, Splits]]:
     """All count, and are scored, inside one mask: the config's, or else the one that any of them has."""
     run_config_file(flags.config)  # It may register the models' encoder.
-    models, opened = [open_model(name) for name in names], []
+    models, opened = [open_model(name).with_encoder(flags.encoder_weights) for name in names], []
     for model in models:
         # Images are prepared at the model's own size, so that they are resized once, as `chs predict` does it.
         sizes = {f"data.{key}": str(side) for key, side in dataclasses.asdict(model.resize_rule).items()}

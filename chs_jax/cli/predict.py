@@ -25,7 +25,7 @@ def run(flags: argparse.Namespace) -> int:
     regions = read_regions(flags.regions) if flags.regions else {}
     sinks = chosen_sinks(flags, paths, regions)
     guard_outputs([output for sink in sinks for output in sink.outputs], inputs=[*paths, flags.regions])
-    counter = load(flags.model, precision=flags.precision)
+    counter = load(flags.model, precision=flags.precision, encoder_weights=flags.encoder_weights)
     if counter.model.mask:
         log.info("This model counts only inside the mask that it was trained with.")
 

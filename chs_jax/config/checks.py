@@ -3,7 +3,9 @@
 from ml_collections import ConfigDict
 
 from chs_jax.config.sections import PREFIXES, read
+from chs_jax.model.encoders import ENCODERS
 from chs_jax.model.network import CHSNet
+from chs_jax.weights.pretrained import RANDOM
 from tfds_builders.common.errors import InputError
 
 
@@ -14,6 +16,11 @@ def check(config: ConfigDict) -> None:
     network = read(CHSNet, config)
     if config.data.crop % network.cell:
         raise InputError(f"data.crop must be a positive multiple of {network.cell}, not {config.data.crop}.")
+    encoder = ENCODERS[network.encoder]
+    if encoder.tile not in (None, config.data.crop):
+        raise InputError(f"data.crop must be {encoder.tile}, the size that {network.encoder} always sees.")
+    if encoder.is_frozen and config.encoder_weights == RANDOM:
+        raise InputError(f"encoder_weights cannot be {RANDOM}, since {network.encoder} is never trained.")
     if config.loss.pooled_weight and any(side % network.stride for side in config.loss.pooled_sides):
         raise InputError(f"loss.pooled_sides must be multiples of model.stride, which is {network.stride}.")
     if config.data.rehearsal_probability and not config.init_from:

@@ -2,16 +2,14 @@
 
 import contextlib
 import contextvars
-import dataclasses
-import typing
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from typing import Any
 
 from flax import traverse_util
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from chs_jax.config.sections import PREFIXES, keys_of
+from chs_jax.config.sections import FIELDS, type_of
 
 _replaced: contextvars.ContextVar[Mapping[str, Any]] = contextvars.ContextVar("replaced defaults")
 
@@ -34,14 +32,7 @@ def default_config() -> ConfigDict:
     >>> config.optimizer.learning_rate
     4e-05
     """
-    defaults = {key: _default(field) for owner in PREFIXES for key, field in keys_of(owner).items()}
+    defaults = {key: placeholder(type_of(own)) if own.default is None else own.default for key, own in FIELDS.items()}
     config = ConfigDict(traverse_util.unflatten_dict(defaults, sep=".")).lock()
     config.update_from_flattened_dict(_replaced.get({}))
     return config
-
-
-def _default(field: dataclasses.Field[Any]) -> Any:
-    if field.default is not None:
-        return field.default
-    optional = typing.get_args(field.type)[0] if typing.get_origin(field.type) is Annotated else field.type
-    return placeholder(typing.get_args(optional)[0])

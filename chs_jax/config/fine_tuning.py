@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from chs_jax.data.augment import Augmentation
+from chs_jax.model.encoders import ENCODERS
 from chs_jax.model.network import CHSNet, architecture
 from chs_jax.weights.folder import Model
 
@@ -65,7 +66,7 @@ def defaults_from(model: Model, *, on_own_labels: bool) -> dict[str, Any]:
     settings |= {key: model.settings[key] for key in (*_CARRIED, _STATISTICS) if key in model.settings}
     if on_own_labels:
         settings |= RECIPE | {"data.crop": min(settings["data.crop"], _MAX_CROP // cell * cell)}
-    return settings
+    return settings | ({"data.crop": tile} if (tile := ENCODERS[model.network.encoder].tile) else {})
 
 
 def defaults_on_resume(saved: Mapping[str, Any]) -> dict[str, Any]:

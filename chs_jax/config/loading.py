@@ -3,6 +3,7 @@
 import difflib
 import json
 import re
+import typing
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from ml_collections import ConfigDict
 from chs_jax.config import fine_tuning
 from chs_jax.config.checks import check
 from chs_jax.config.defaults import default_config, replacing_defaults
+from chs_jax.config.sections import FIELDS, type_of
 from chs_jax.data.prepared import OWN_FOLDER
 from chs_jax.learning.loss import describe_term
 from chs_jax.user_code import run_file
@@ -92,11 +94,10 @@ def _locate(name_or_path: str) -> Path:
 def _parse(key: str, text: str, default: Any) -> Any:
     if default is None and text.lower() in ("", "none"):
         return None
-    section, _, field = key.rpartition(".")
-    kind = (default_config()[section] if section else default_config()).get_type(field)
+    kind = type_of(FIELDS[key])
     try:
-        if kind is tuple:
-            element = type(default[0]) if default else str
+        if typing.get_origin(kind) is tuple:
+            element = own if (own := typing.get_args(kind)[0]) in (int, float) else str
             return tuple(
                 element(part.strip(" '\""))
                 for part in re.sub(r"^[(\[](.*)[)\]]$", r"\1", text).split(",")

@@ -1,6 +1,8 @@
 """Which dataclass owns each config key. A field there is all that a new key needs: its type, default and check."""
 
 import dataclasses
+import types
+import typing
 from typing import Annotated, Any, TypeVar
 
 from ml_collections import ConfigDict
@@ -19,6 +21,7 @@ from tfds_builders.preparing.records import Recipe
 
 Owner = TypeVar("Owner")
 
+_POSITIVE_NUMBERS = Rule("numbers over 0", lambda numbers: all(map(POSITIVE.holds, numbers)))
 _DIFFERENT_NAMES = Rule("one or more different names", lambda names: 0 < len(names) == len(set(names)))
 
 
@@ -41,9 +44,15 @@ class RunSettings(Settings):
 @dataclasses.dataclass(frozen=True)
 class DataSources(Settings):
     datasets: Annotated[tuple[str, ...], _DIFFERENT_NAMES] = ("shanghaitech/part_a",)
+    weights: Annotated[tuple[float, ...], _POSITIVE_NUMBERS] = ()
     source: str | None = None
     cache: str | None = None
     mask: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.weights and len(self.weights) != len(self.datasets):
+            raise InputError(f"weights must be empty, or one number for each of the {len(self.datasets)} data sets.")
 
 
 # What the keys of each owner's fields begin with.
@@ -66,6 +75,15 @@ def keys_of(owner: Any) -> dict[str, dataclasses.Field[Any]]:
     if owner is CHSNet:
         fields = tuple(field for field in fields if field.name in architecture(CHSNet()))
     return {PREFIXES[owner] + field.name: field for field in fields}
+
+
+def type_of(field: dataclasses.Field[Any]) -> Any:
+    """Without its rules, and without None."""
+    kind = typing.get_args(field.type)[0] if typing.get_origin(field.type) is Annotated else field.type
+    return typing.get_args(kind)[0] if isinstance(kind, types.UnionType) else kind
+
+
+FIELDS = {key: field for owner in PREFIXES for key, field in keys_of(owner).items()}
 
 
 def read(owner: type[Owner], config: ConfigDict) -> Owner:

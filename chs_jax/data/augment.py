@@ -1,13 +1,14 @@
-"""The paper's augmentation: greyscale, scale, crop and flip."""
+"""Makes a training crop: the paper's scale, crop, greyscale and flip, and some optional changes."""
 
 import dataclasses
 from typing import Annotated, NamedTuple
 
 import numpy as np
 import pyarrow
-from jaxtyping import Float, UInt8
+from jaxtyping import Float, Real, UInt8
 from PIL import Image
 
+from chs_jax.data import degrade
 from chs_jax.data.decoded import DecodedImage
 from chs_jax.model.network import NEUTRAL_COLOUR
 from tfds_builders.common.density import Density, Points, inside, rebin
@@ -19,7 +20,8 @@ Box = tuple[float, float, float, float]
 
 
 class Crop(NamedTuple):
-    pixels: UInt8[np.ndarray, "crop crop 3"]
+    # Pixels, until a frozen encoder has turned them into features.
+    inputs: Real[np.ndarray, "side side channels"]
     # In each cell of stride x stride pixels.
     people: Float[np.ndarray, "cells cells"]
     # Those inside the crop, in its pixels. None unless they were asked for.
@@ -37,6 +39,11 @@ class Augmentation(Settings):
     flip_probability: Annotated[float, FRACTION] = 0.5
     blank_probability: Annotated[float, FRACTION] = 0.0
     person_probability: Annotated[float, FRACTION] = 0.0
+    light_probability: Annotated[float, FRACTION] = 0.0
+    blur_probability: Annotated[float, FRACTION] = 0.0
+    compression_probability: Annotated[float, FRACTION] = 0.0
+    # Whether every epoch takes the same crops, so that a frozen encoder's features can be kept.
+    fixed_crops: bool = False
     # That a rehearsal scene takes an image's turn.
     rehearsal_probability: Annotated[float, UNDER_ONE] = 0.0
 
@@ -51,6 +58,12 @@ class Augmentation(Settings):
         picture = _resample(padded.pixels, box, self.crop)
         people = rebin(padded.density, (self.crop // stride,) * 2, box)
         points_xy = _points_in(image, box) * self.crop if with_points else None
+        for change, probability in [
+            (degrade.blurred, self.blur_probability),
+            (degrade.relit, self.light_probability),
+            (degrade.compressed, self.compression_probability),
+        ]:
+            picture = change(picture, rng) if probability and rng.random() < probability else picture
         if rng.random() < self.grey_probability:
             picture = picture.convert("L").convert("RGB")
         if rng.random() < self.flip_probability:

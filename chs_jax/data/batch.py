@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Bool, Float, Real
 
 
 class Batch(NamedTuple):
-    pixels: UInt8[np.ndarray, "batch crop crop 3"]
+    # Pixels, or a frozen encoder's features.
+    inputs: Real[np.ndarray, "batch side side channels"]
     people: Float[np.ndarray, "batch cells cells"]
     # In the crop's pixels, and which of the slots are in use. None where the loss needs no points.
     points_xy: Float[np.ndarray, "batch slots 2"] | None = None

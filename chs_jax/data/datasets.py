@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
+    # With its part, as its images give it.
+    name: str
     folder: str
     splits: Splits
 
@@ -47,7 +49,7 @@ def prepare(dataset: str, *, source: str | None = None, cache: str | None = None
         split: [PreparedImage(name, split, entry, own, position) for position, entry in enumerate(own.entries)]
         for split, own in records.items()
     }
-    return Dataset(builder.data_dir, images)
+    return Dataset(name, builder.data_dir, images)
 
 
 def prepared_builder(dataset: str, *, source: str | None = None, cache: str | None = None, **settings: Any) -> Any:

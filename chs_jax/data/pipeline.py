@@ -1,6 +1,7 @@
 """The training stream. A crop depends only on the seed and its position, so resuming needs just that position."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import grain
 import numpy as np
@@ -9,6 +10,8 @@ from chs_jax.data.augment import Augmentation, Crop
 from chs_jax.data.batch import Batch
 from chs_jax.data.cache import DecodedCache
 from chs_jax.data.decoded import DecodedImage
+from chs_jax.data.features import FeatureMaker
+from chs_jax.data.mixture import Mixture
 from chs_jax.data.prepared import PreparedImage
 from tfds_builders.common.threads import usable_cores
 
@@ -16,7 +19,7 @@ _CROPS_IN_FLIGHT = 256
 
 
 def training_batches(
-    items: Sequence[PreparedImage],
+    mixture: Mixture,
     augmentation: Augmentation,
     *,
     stride: int,
@@ -27,27 +30,44 @@ def training_batches(
     hosts: int = 1,
     rehearsal_scenes: Sequence[DecodedImage] = (),
     with_points: bool = False,
+    features: FeatureMaker | None = None,
 ) -> grain.DatasetIterator[Batch]:
-    """Yields this host's share of each global batch, without end. Every epoch gives each image one turn."""
-    order = grain.MapDataset.source(items).shuffle(seed).repeat()
+    """Yields this host's share of each global batch, without end."""
+    order = grain.MapDataset.range(mixture.turns).shuffle(seed).repeat()
     share, cache = batch_size // hosts, DecodedCache()
     # No crop has more points than its image, and every host knows that number.
-    slots = max([1, *(item.count for item in items), *(len(scene.points_xy) for scene in rehearsal_scenes)])
+    slots = max([1, *(item.count for item in mixture.items), *(len(scene.points_xy) for scene in rehearsal_scenes)])
 
-    def image_at(position: int, rng: np.random.Generator) -> DecodedImage:
+    def fresh(image: DecodedImage, rng: np.random.Generator) -> Crop:
+        crop = augmentation(image, rng, stride, with_points)
+        return features.encoded(crop) if features else crop
+
+    def fixed(item: PreparedImage, number: int) -> Crop:
+        """It does not depend on the seed, so all runs share the features that are kept."""
+
+        def make() -> Crop:
+            image = cache.read(item) if number else item.read()  # Many images give only one crop.
+            rng = np.random.default_rng([int(item.entry.image_digest, 16), number])
+            return augmentation(image, rng, stride, with_points=True)
+
+        name = f"{item.entry.image_digest}-{item.entry.points_digest}-{number}"
+        return features.kept(name, make) if features else make()
+
+    def choose(position: int) -> Callable[[], Crop]:
+        rng = np.random.default_rng([seed, position])
         if augmentation.rehearsal_probability and rng.random() < augmentation.rehearsal_probability:
-            return rehearsal_scenes[int(rng.integers(len(rehearsal_scenes)))]
-        return cache.read(order[position])
+            return functools.partial(fresh, rehearsal_scenes[int(rng.integers(len(rehearsal_scenes)))], rng)
+        if augmentation.fixed_crops:
+            return functools.partial(fixed, *mixture.image_of(order[position], epoch=0))
+        item, _ = mixture.image_of(order[position], position // mixture.turns)
+        return functools.partial(fresh, cache.read(item), rng)
 
     def batch(step: int) -> Batch:
         first = start + step * batch_size + host * share
-        positions = range(first, first + share)
-        # Each stage runs over the whole batch, which keeps its code in the CPU's cache.
-        generators = [np.random.default_rng([seed, position]) for position in positions]
-        images = list(map(image_at, positions, generators))
-        crops = [augmentation(*pair, stride, with_points) for pair in zip(images, generators, strict=True)]
+        # Choosing for the whole batch, and only then cropping, keeps each stage's code in the CPU's cache.
+        crops = [make() for make in list(map(choose, range(first, first + share)))]
         points = _padded_points(crops, slots) if with_points else ()
-        return Batch(np.stack([crop.pixels for crop in crops]), np.stack([crop.people for crop in crops]), *points)
+        return Batch(np.stack([crop.inputs for crop in crops]), np.stack([crop.people for crop in crops]), *points)
 
     # A thread makes a whole batch, so the training loop has nothing left to copy.
     threads = min(usable_cores(), 32, max(2, _CROPS_IN_FLIGHT // share))

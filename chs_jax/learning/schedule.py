@@ -15,17 +15,17 @@ PAPER_BATCH = 8
 
 @dataclasses.dataclass(frozen=True)
 class RunLength:
-    """An epoch takes one crop from each training image."""
+    """Without `data.weights`, an epoch takes one crop from each training image."""
 
-    images: int
+    crops_per_epoch: int
     epochs: int
 
     @property
     def total_crops(self) -> int:
-        return self.images * self.epochs
+        return self.crops_per_epoch * self.epochs
 
     def progress(self, crops_seen: Int[Array, ""]) -> Float[Array, ""]:
-        return (crops_seen // self.images) / self.epochs
+        return (crops_seen // self.crops_per_epoch) / self.epochs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,8 +40,10 @@ class Schedule(Settings):
     freeze_statistics_at: Annotated[float, FRACTION] = 1.0
 
     def rate(self, crops_seen: Int[Array, ""], length: RunLength) -> Float[Array, ""]:
-        cosine = (1 + jnp.cos(jnp.pi * (crops_seen // length.images) / (self.cosine_epochs or length.epochs))) / 2
-        warm_up = jnp.minimum((crops_seen + 1) / max(self.warmup_epochs * length.images, 1), 1)
+        cosine = (
+            1 + jnp.cos(jnp.pi * (crops_seen // length.crops_per_epoch) / (self.cosine_epochs or length.epochs))
+        ) / 2
+        warm_up = jnp.minimum((crops_seen + 1) / max(self.warmup_epochs * length.crops_per_epoch, 1), 1)
         return self.learning_rate * warm_up * (self.final_rate_ratio + (1 - self.final_rate_ratio) * cosine)
 
     def freezes_statistics(self, crops_seen: int, length: RunLength) -> bool:

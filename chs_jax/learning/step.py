@@ -14,6 +14,7 @@ from chs_jax.data.batch import Batch
 from chs_jax.learning.loss import Loss
 from chs_jax.learning.optimizer import Optimizer
 from chs_jax.learning.schedule import RunLength, Schedule
+from chs_jax.model.encoders import ENCODERS
 from chs_jax.model.network import CHSNet, normalise
 from chs_jax.model.variables import Variables, map_frozen
 
@@ -67,14 +68,16 @@ def train_step(settings: StepSettings, state: TrainState, batch: Batch) -> tuple
     """Runs on one device's share of the batch, inside a `shard_map` over `AXIS`."""
     network, loss, optimizer = settings.network.clone(axis_name=AXIS), settings.loss, settings.optimizer
     key = jax.random.fold_in(jax.random.key(settings.seed, impl="rbg"), state.crops_seen + jax.lax.axis_index(AXIS))
+    is_encoded = ENCODERS[network.encoder].is_frozen
 
     def loss_of(params: Any) -> tuple[Array, Any]:
         maps, statistics = network.apply(
             {**state.variables, "params": map_frozen(network, params, jax.lax.stop_gradient)},
-            normalise(batch.pixels),
+            jnp.asarray(batch.inputs, network.dtype) if is_encoded else normalise(batch.inputs),
             train=True,
             rngs={"dropout": key},
             mutable=["batch_stats"],
+            method=CHSNet.decode if is_encoded else None,
         )
         losses = loss(maps, batch, network.stride, settings.length.progress(state.crops_seen))
         return losses["loss"], (losses, maps, statistics)
@@ -91,7 +94,7 @@ def train_step(settings: StepSettings, state: TrainState, batch: Batch) -> tuple
     directions = map_frozen(network, directions, jnp.zeros_like)
     params = jax.tree.map(lambda value, direction: value - rate * direction, params, directions)
     variables = {"params": params, **statistics}
-    crops_seen = state.crops_seen + len(batch.pixels) * jax.lax.axis_size(AXIS)
+    crops_seen = state.crops_seen + len(batch.inputs) * jax.lax.axis_size(AXIS)
     averaged = optimizer.average(state.averaged, variables, state.step)
     return TrainState(state.step + 1, crops_seen, variables, optimizer_state, averaged), totals | {
         "learning_rate": rate

@@ -43,6 +43,8 @@ class CHSNet(nn.Module):
         arithmetic: How convolutions and the like are computed. `for_this_device` sets the fastest way.
         axis_name: The `pmap` axis over which BatchNorm pools its statistics.
         frozen_statistics: Whether BatchNorm keeps to its running statistics in training too.
+        neck_size: The kernel's side in the block that reaches `head_width`.
+        feature_dropout: The share of the encoder's channels that training drops from each crop.
 
     >>> network, images = chs_jax.CHSNet(stride=8), jnp.zeros((1, 64, 96, 3))
     >>> maps, variables = jax.eval_shape(network.init_with_output, jax.random.key(0), images)
@@ -67,8 +69,9 @@ class CHSNet(nn.Module):
     axis_name: str | None = None
     frozen_statistics: bool = False
     arithmetic: Arithmetic = dataclasses.field(default_factory=Arithmetic)
+    neck_size: Annotated[int, one_of((1, 3))] = 3
+    feature_dropout: Annotated[float, UNDER_ONE] = 0.0
 
-    @nn.compact
     def __call__(
         self,
         images: Float[jax.typing.ArrayLike, "batch height width 3"],
@@ -82,22 +85,23 @@ class CHSNet(nn.Module):
         """
         if valid_hw is not None and train:
             raise ValueError("valid_hw is for inference: in training, padding would enter BatchNorm's statistics")
-        settings = LayerSettings(
-            train, self.dtype, self.arithmetic, self.axis_name, self.frozen_stages, self.frozen_statistics
-        )
-        with jax.default_matmul_precision(self.arithmetic.matmul_precision(self.dtype)):
-            features = self._encode(jnp.asarray(images), valid_hw, settings)
-            valid_hw = shrunk(valid_hw, self.cell)
-            if self.head_width:
-                features = ConvBlock(self.head_width, settings, name="neck")(features, valid_hw)
-            return {name: self._density(name, features, valid_hw, settings) for name in HEADS[self.heads]}
+        features = self.encode(images, train=train, valid_hw=valid_hw)
+        return self.decode(features, train=train, valid_hw=shrunk(valid_hw, self.cell))
 
-    @nn.nowrap
-    def _encode(self, images: Array, valid_hw: ValidSize, settings: LayerSettings) -> Array:
-        encoder = ENCODERS[self.encoder]
+    @nn.compact
+    def encode(
+        self,
+        images: Float[jax.typing.ArrayLike, "batch height width 3"],
+        *,
+        train: bool = False,
+        valid_hw: ValidSize = None,
+    ) -> Float[Array, "batch rows columns channels"]:
+        encoder, images = ENCODERS[self.encoder], jnp.asarray(images)
         if valid_hw is not None and not encoder.masks_padding:
             raise ValueError(f"valid_hw needs an encoder that masks padding, and {self.encoder!r} does not")
-        features = encoder.module(self.encoder_widths, self.encoder_depths, settings, name="encoder")(images, valid_hw)
+        module = encoder.module(self.encoder_widths, self.encoder_depths, self._layer_settings(train), name="encoder")
+        with jax.default_matmul_precision(self.arithmetic.matmul_precision(self.dtype)):
+            features = module(images, valid_hw)
         batch, height, width, _ = images.shape
         promised = (batch, height // self.cell, width // self.cell, encoder.width(self.encoder_widths))
         if features.shape != promised:
@@ -106,6 +110,24 @@ class CHSNet(nn.Module):
                 f"`cell` and `width` promise {promised}."
             )
         return features
+
+    @nn.compact
+    def decode(
+        self, features: Float[Array, "batch height width channels"], *, train: bool = False, valid_hw: ValidSize = None
+    ) -> dict[str, Float[Array, "batch rows columns"]]:
+        """From the encoder's features to each head's density. Here `valid_hw` is in the encoder's cells."""
+        settings = self._layer_settings(train)
+        with jax.default_matmul_precision(self.arithmetic.matmul_precision(self.dtype)):
+            features = nn.Dropout(self.feature_dropout, broadcast_dims=(1, 2), deterministic=not train)(features)
+            if self.head_width:
+                features = ConvBlock(self.head_width, settings, self.neck_size, name="neck")(features, valid_hw)
+            return {name: self._density(name, features, valid_hw, settings) for name in HEADS[self.heads]}
+
+    @nn.nowrap
+    def _layer_settings(self, train: bool) -> LayerSettings:
+        return LayerSettings(
+            train, self.dtype, self.arithmetic, self.axis_name, self.frozen_stages, self.frozen_statistics
+        )
 
     @nn.nowrap
     def _density(self, name: str, features: Array, valid_hw: ValidSize, settings: LayerSettings) -> Array:

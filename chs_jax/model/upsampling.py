@@ -88,10 +88,22 @@ def _tap_matrix(size: int, valid: int | Int[Array, ""], factor: int) -> Float[Ar
     cell, remainder = xp.divmod(read * (valid - 1), xp.maximum(last, 1))
     neighbours = xp.arange(-1, 3)
     distance = xp.abs((remainder / xp.maximum(last, 1))[..., None] - neighbours)
-    # Keys's convolution kernel.
-    near = ((_CUBIC_A + 2) * distance - (_CUBIC_A + 3)) * distance**2 + 1
-    far = _CUBIC_A * (((distance - 5) * distance + 8) * distance - 4)
-    weights = xp.where(((read >= 0) & (read <= last))[..., None], xp.where(distance <= 1, near, far), 0)
+    weights = xp.where(((read >= 0) & (read <= last))[..., None], _cubic(distance, xp), 0)
     sources = xp.clip(cell[..., None] + neighbours, 0, valid - 1)
     by_tap = xp.sum(weights[..., None] * (sources[..., None] == xp.arange(size)), axis=-2)
     return by_tap.transpose(1, 2, 0).reshape(size * factor, -1)
+
+
+def bicubic_matrix(size: int, new_size: int) -> Float[np.ndarray, "{new_size} {size}"]:
+    """Resizes one axis as PyTorch does when the corners are not aligned."""
+    position = (np.arange(new_size)[:, None] + 0.5) * size / new_size - 0.5
+    sources = np.floor(position) + np.arange(-1, 3)
+    reads = sources.clip(0, size - 1)[..., None] == np.arange(size)
+    return (_cubic(np.abs(position - sources), np)[..., None] * reads).sum(axis=1).astype(np.float32)
+
+
+def _cubic(distance: Any, xp: Any) -> Any:
+    """Keys's convolution kernel, for distances up to 2."""
+    near = ((_CUBIC_A + 2) * distance - (_CUBIC_A + 3)) * distance**2 + 1
+    far = _CUBIC_A * (((distance - 5) * distance + 8) * distance - 4)
+    return xp.where(distance <= 1, near, far)

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import traverse_util
 from jaxtyping import Array
 
 from chs_jax.model.encoders import ENCODERS
@@ -16,7 +17,20 @@ Variables = dict[str, Any]
 
 
 def initial_variables(network: CHSNet, key: Array) -> Variables:
+    """Those that are trained and stored, so without a frozen encoder's."""
+    if (encoder := ENCODERS[network.encoder]).is_frozen:
+        features = jnp.zeros((1, 1, 1, encoder.width(network.encoder_widths)))
+        return dict(network.init(key, features, method=CHSNet.decode))
     return dict(network.init(key, jnp.zeros((1, network.cell, network.cell, 3))))
+
+
+def encoder_shapes(network: CHSNet) -> Variables:
+    images = jax.ShapeDtypeStruct((1, network.cell, network.cell, 3), jnp.float32)
+    return jax.eval_shape(lambda images: network.init(jax.random.key(0), images, method=CHSNet.encode), images)
+
+
+def merged(variables: Variables, others: Variables) -> Variables:
+    return traverse_util.unflatten_dict(traverse_util.flatten_dict(variables) | traverse_util.flatten_dict(others))
 
 
 def variable_shapes(network: CHSNet) -> Variables:

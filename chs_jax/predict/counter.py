@@ -7,6 +7,8 @@ import jax
 import numpy as np
 
 from chs_jax.backends.choice import for_this_device
+from chs_jax.model.encoders import ENCODERS
+from chs_jax.model.variables import merged
 from chs_jax.predict import tiles
 from chs_jax.predict.forward import TileRunner
 from chs_jax.predict.prediction import Prediction
@@ -21,14 +23,18 @@ class NotFiniteError(InputError):
     """The network's output holds NaN or infinity."""
 
 
-def load(model: str | os.PathLike[str] | None = None, *, precision: str = "auto") -> "Counter":
+def load(
+    model: str | os.PathLike[str] | None = None, *, precision: str = "auto", encoder_weights: str | None = None
+) -> "Counter":
     """Opens a model folder, or the selected checkpoint of a workdir. Without one, the bundled model.
+
+    `encoder_weights` is a local copy of a frozen encoder's weights, which are otherwise downloaded once.
 
     >>> counter = chs_jax.load()
     >>> counter.model.network.encoder
     'resnet18'
     """
-    return Counter(open_model(model), precision=precision)
+    return Counter(open_model(model).with_encoder(encoder_weights), precision=precision)
 
 
 class Counter:
@@ -41,8 +47,8 @@ class Counter:
     """
 
     def __init__(self, model: Model, *, precision: str = "auto") -> None:
-        self.model = model
-        self._run = TileRunner(for_this_device(model.network, precision), model.variables)
+        self.model = model = model.with_encoder()
+        self._run = TileRunner(for_this_device(model.network, precision), merged(model.variables, model.frozen))
         # Enough to keep every device busy while others decode.
         self.threads = self._run.tiles_in_flight + (1 if jax.default_backend() == "cpu" else min(usable_cores(), 8))
 
@@ -64,5 +70,6 @@ class Counter:
         return ordered_map(self.predict, map(snapshot, images), self.threads)
 
     def _people(self, pixels: tiles.Pixels) -> tiles.Maps:
-        maps = tiles.run_in_tiles(self._run, pixels, self.model.network.cell, self.model.network.stride)
+        network = self.model.network
+        maps = tiles.run_in_tiles(self._run, pixels, network.cell, network.stride, ENCODERS[network.encoder].tile)
         return {head: cells / np.float32(self.model.density_scale) for head, cells in maps.items()}

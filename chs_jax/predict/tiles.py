@@ -28,13 +28,14 @@ class Span:
     weights: Float[np.ndarray, " cells"]
 
 
-def run_in_tiles(run: Callable[[Pixels], Maps], pixels: Pixels, cell: int, stride: int) -> Maps:
-    """Joins the maps that `run` gives for each tile into maps that cover exactly the picture."""
+def run_in_tiles(run: Callable[[Pixels], Maps], pixels: Pixels, cell: int, stride: int, tile: int | None) -> Maps:
+    """Joins the maps that `run` gives for each tile into maps of exactly the picture. `tile` fixes the tiles' side."""
     height, width, _ = pixels.shape
     # The network floors sizes to a multiple of `cell`, so mirror the last rows and columns up to the next one.
-    pixels = np.pad(pixels, [(0, -height % cell), (0, -width % cell), (0, 0)], mode="symmetric")
+    margins = [(0, max(round_up(size, cell), tile or 0) - size) for size in (height, width)]
+    pixels = np.pad(pixels, [*margins, (0, 0)], mode="symmetric")
     maps: Maps = collections.defaultdict(lambda: np.zeros([size // stride for size in pixels.shape[:2]], np.float32))
-    for rows, columns in itertools.product(*(spans(size, cell, stride) for size in pixels.shape[:2])):
+    for rows, columns in itertools.product(*(spans(size, cell, stride, tile) for size in pixels.shape[:2])):
         weights = rows.weights[:, None] * columns.weights
         for head, cells in run(pixels[rows.pixels, columns.pixels]).items():
             maps[head][rows.cells, columns.cells] += weights * cells
@@ -48,10 +49,16 @@ def round_up(size: int, multiple: int) -> int:
     return math.ceil(size / multiple) * multiple
 
 
-def spans(size: int, cell: int, stride: int, max_tile: int = MAX_TILE) -> list[Span]:
-    """Covers `size` pixels, a multiple of `cell`, with the fewest equal tiles. Neighbours fade into each other."""
-    tiles = 1 if size <= max_tile else math.ceil((size - OVERLAP) / (max_tile - OVERLAP))
-    length = round_up(math.ceil((size + (tiles - 1) * OVERLAP) / tiles), cell)
+def spans(size: int, cell: int, stride: int, length: int | None = None) -> list[Span]:
+    """Covers `size` pixels, a multiple of `cell`, with the fewest equal tiles. Neighbours fade into each other.
+
+    Tiles of a given `length` overlap by whatever is left over.
+    """
+    if length:
+        tiles = math.ceil(size / length)
+    else:
+        tiles = 1 if size <= MAX_TILE else math.ceil((size - OVERLAP) / (MAX_TILE - OVERLAP))
+        length = round_up(math.ceil((size + (tiles - 1) * OVERLAP) / tiles), cell)
     starts = np.linspace(0, (size - length) // cell, tiles).round().astype(int) * cell
     centres = np.arange(stride / 2, length, stride)
     # Smoothstep gives almost no weight to a tile's rim, where the network sees the least context.

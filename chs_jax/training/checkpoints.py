@@ -29,10 +29,12 @@ log = logging.getLogger(__name__)
 class Checkpoints:
     """Writes in the background, one checkpoint at a time. For the leading host alone."""
 
-    def __init__(self, workdir: epath.Path, claim: Claim, model_description: dict[str, Any], images: int) -> None:
+    def __init__(
+        self, workdir: epath.Path, claim: Claim, model_description: dict[str, Any], crops_per_epoch: int
+    ) -> None:
         self._workdir, self._folder, self._claim = workdir, workdir / CHECKPOINTS, claim
         self._description = model_description
-        self._images = images
+        self._crops_per_epoch = crops_per_epoch
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
         claim.confirm()
@@ -71,7 +73,7 @@ class Checkpoints:
         items = _split(state)
         checksums = {item: stored.checksum(tree) for item, tree in items.items()}
         info = stored.CheckpointInfo(
-            int(state.step), int(state.crops_seen) / self._images, score, self._description, checksums
+            int(state.step), int(state.crops_seen) / self._crops_per_epoch, score, self._description, checksums
         )
         saves = {item: ocp.args.StandardSave(tree) for item, tree in items.items()}
         args = ocp.args.Composite(**saves, record=ocp.args.JsonSave(dataclasses.asdict(info)))

@@ -5,8 +5,9 @@ from flax import traverse_util
 from ml_collections import ConfigDict
 
 from chs_jax.data.masks import WHOLE_PICTURE
+from chs_jax.model.encoders import ENCODERS
 from chs_jax.model.network import CHSNet, architecture
-from chs_jax.model.variables import Variables, fits, initial_variables
+from chs_jax.model.variables import Variables, fits, initial_variables, merged
 from chs_jax.weights.locate import open_model
 from chs_jax.weights.pretrained import RANDOM, pretrained_encoder
 from tfds_builders.common.errors import InputError
@@ -15,9 +16,9 @@ from tfds_builders.common.errors import InputError
 def starting_variables(config: ConfigDict, network: CHSNet) -> Variables:
     if config.init_from:
         return _fine_tuning_start(config, network)
-    pretrained = {} if config.encoder_weights == RANDOM else pretrained_encoder(network, config.encoder_weights)
-    fresh = jax.jit(initial_variables, static_argnums=0)(network, jax.random.key(config.seed))
-    return traverse_util.unflatten_dict(traverse_util.flatten_dict(fresh) | traverse_util.flatten_dict(pretrained))
+    is_loaded = config.encoder_weights != RANDOM and not ENCODERS[network.encoder].is_frozen
+    pretrained = pretrained_encoder(network, config.encoder_weights) if is_loaded else {}
+    return merged(jax.jit(initial_variables, static_argnums=0)(network, jax.random.key(config.seed)), pretrained)
 
 
 def _fine_tuning_start(config: ConfigDict, network: CHSNet) -> Variables:

@@ -93,7 +93,7 @@ class Trainer:
         self._best = min((info.score for info in infos if info.score is not None), default=math.inf)
         self._checkpoints = None
         if hosts.is_leader():
-            self._checkpoints = Checkpoints(workdir, held, run.model({}).describe(), self._length.images)
+            self._checkpoints = Checkpoints(workdir, held, run.model({}).describe(), self._length.crops_per_epoch)
         self._monitor = Monitor(workdir, self._length, self._step, self._crops_seen, run.config.log_every_steps)
         self._monitor.started(state.variables["params"], run.resolved())
         self._saved_at = time.monotonic()
@@ -101,7 +101,7 @@ class Trainer:
     def run_to_end(self, rehearsal_scenes: Sequence[DecodedImage]) -> None:
         self._catch_up_on_validation()
         batches = training_batches(
-            self._run.train_items,
+            self._run.mixture,
             self._run.augmentation,
             stride=self._run.step.network.stride,
             seed=self._run.config.seed,
@@ -111,6 +111,7 @@ class Trainer:
             hosts=jax.process_count(),
             rehearsal_scenes=rehearsal_scenes,
             with_points=bool(self._run.step.loss.terms),
+            features=self._run.feature_maker(),
         )
         # Metrics and flags are read one step late, so the devices always have work queued.
         flags = parallel.any_host([False, False], self._mesh)
@@ -179,8 +180,10 @@ class Trainer:
     def _validation_is_due(self) -> bool:
         if not self._run.selection_items:
             return False
-        config, images = self._run.config, self._length.images
-        epochs_ended = range((self._crops_seen - self._run.batch_size) // images + 1, self._crops_seen // images + 1)
+        config, per_epoch = self._run.config, self._length.crops_per_epoch
+        epochs_ended = range(
+            (self._crops_seen - self._run.batch_size) // per_epoch + 1, self._crops_seen // per_epoch + 1
+        )
         return self._crops_seen >= self._length.total_crops or any(
             epoch % config.eval_every_epochs == 0 and epoch >= config.eval_from_epoch for epoch in epochs_ended
         )

@@ -51,7 +51,9 @@ class Monitor:
     def started(self, params: Mapping[str, Any], resolved: Mapping[str, Any]) -> None:
         setup = "batch {batch_size}, {precision}, {devices} x {device_kind}".format_map(resolved)
         parameters = parameter_overview.count_parameters(params)
-        log.info("Training %s parameters on %d images: %s", f"{parameters:,}", self._length.images, setup)
+        log.info(
+            "Training %s parameters on %d crops an epoch: %s", f"{parameters:,}", self._length.crops_per_epoch, setup
+        )
         if self._events:
             table = parameter_overview.get_parameter_overview(params, include_stats=False)
             self._events.add(self._first_step, lambda: summary.text("parameters", f"```\n{table}\n```"))
@@ -75,7 +77,8 @@ class Monitor:
             self._window.clear()
             self._input_seconds = 0.0
             self._window_start = (now, crops_seen)
-        status = f"epoch {crops_seen / self._length.images:.1f} of {self._length.epochs}, loss {metrics['loss']:.4g}"
+        epoch = crops_seen / self._length.crops_per_epoch
+        status = f"epoch {epoch:.1f} of {self._length.epochs}, loss {metrics['loss']:.4g}"
         if not self._bar.disable:
             self._bar.set_postfix_str(status, refresh=False)
             self._bar.update(min(crops_seen, total) - self._bar.n)
@@ -91,7 +94,9 @@ class Monitor:
         self._scalars(step, split, {"mae": scores["mae"], "rmse": scores["rmse"]})
         self._scalars(step, split, {f"mae/{part}": own["mae"] for part, own in parts.items()})
         details = ", ".join(f"{part} {own['mae']:.1f}" for part, own in parts.items())
-        log.info("Epoch %d: %s MAE %.1f (%s)", crops_seen // self._length.images, split, scores["mae"], details)
+        log.info(
+            "Epoch %d: %s MAE %.1f (%s)", crops_seen // self._length.crops_per_epoch, split, scores["mae"], details
+        )
 
     def _scalars(self, step: int, group: str, values: Mapping[str, float]) -> None:
         if self._events:

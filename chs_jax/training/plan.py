@@ -4,10 +4,12 @@ import copy
 import dataclasses
 import hashlib
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 from ml_collections import ConfigDict
+from tensorflow_datasets.core.constants import get_default_data_dir
 
 from chs_jax.backends.choice import for_this_device
 from chs_jax.config import fine_tuning
@@ -16,8 +18,10 @@ from chs_jax.config.loading import flatten
 from chs_jax.config.sections import read
 from chs_jax.data import datasets
 from chs_jax.data.augment import Augmentation
+from chs_jax.data.features import FeatureMaker
 from chs_jax.data.held_out import without_selection
 from chs_jax.data.masks import read_mask, within
+from chs_jax.data.mixture import Mixture
 from chs_jax.data.prepared import PreparedImage, Splits
 from chs_jax.learning.loss import Loss
 from chs_jax.learning.optimizer import Optimizer
@@ -28,6 +32,7 @@ from chs_jax.model.variables import Variables
 from chs_jax.training import hosts
 from chs_jax.weights.folder import Model
 from chs_jax.weights.mask import Mask
+from tfds_builders.common.buckets import storage_path
 from tfds_builders.common.errors import InputError
 from tfds_builders.preparing.records import Recipe
 
@@ -42,15 +47,21 @@ class RunPlan:
     step: StepSettings
     augmentation: Augmentation
     batch_size: int
-    train_items: list[PreparedImage]
+    mixture: Mixture
     # Empty where no checkpoint is chosen.
     selection_items: list[PreparedImage]
     # What the finished model is scored on, by split.
     scored: Splits
     mask: Mask | None
     data_digest: str
+    # A frozen encoder's variables, and otherwise empty.
+    frozen: Variables
     # Digests of the images that the starting model was trained on.
     inherited_images: frozenset[str] = frozenset()
+
+    @property
+    def train_items(self) -> Sequence[PreparedImage]:
+        return self.mixture.items
 
     @property
     def scored_items(self) -> list[PreparedImage]:
@@ -67,7 +78,15 @@ class RunPlan:
             sorted({*self.inherited_images, *(item.entry.image_digest for item in self.train_items)}),
             fine_tuning.carried_settings(flatten(self.config)),
             self.mask,
+            self.frozen,
         )
+
+    def feature_maker(self) -> FeatureMaker | None:
+        if not self.frozen:
+            return None
+        network, root = self.step.network, storage_path(self.config.data.cache or get_default_data_dir())
+        settings = (network.encoder, network.stride, self.augmentation, read(Recipe, self.config))
+        return FeatureMaker(network, self.frozen, root, settings)
 
     def resolved(self) -> dict[str, Any]:
         """What the config leaves to the machine and to the data."""
@@ -84,7 +103,8 @@ class RunPlan:
 def plan_run(config: ConfigDict) -> RunPlan:
     """Prepares the data if need be. Every host calls this."""
     batch_size, rate_factor = fit_batch(config.batch_size, jax.device_count())
-    splits = _prepared_splits(config)
+    frozen = Model(read(CHSNet, config), {}).with_encoder(config.encoder_weights).frozen
+    names, splits = _prepared_splits(config)
     mask = read_mask(config.data.mask, splits) if config.data.mask else None
     splits = within(mask, splits)
     if config.select_on == "none":
@@ -96,10 +116,11 @@ def plan_run(config: ConfigDict) -> RunPlan:
     if not train_items or not (scored if config.select_on == "none" else selection_items):
         other = "test" if config.select_on == "test" else "validation"
         raise InputError(f"Training needs labelled images in the train and {other} splits of data.source.")
+    mixture = Mixture(train_items, dict(zip(names, config.data.weights, strict=False)))
     if config.epochs is None:
         config = copy.deepcopy(config)
-        config.epochs = fine_tuning.fitted_epochs(len(train_items))
-    step = step_settings(config, len(train_items), rate_factor)
+        config.epochs = fine_tuning.fitted_epochs(mixture.turns)
+    step = step_settings(config, mixture.turns, rate_factor)
     if rate_factor != 1:
         log.info(
             "The batch grows to %d to fit the devices, and the learning rate with its root to %.3g",
@@ -108,17 +129,17 @@ def plan_run(config: ConfigDict) -> RunPlan:
         )
     augmentation = read(Augmentation, config)
     digest = _digest([train_items, selection_items or scored.get("validation", []), splits["test"]])
-    return RunPlan(config, step, augmentation, batch_size, train_items, selection_items, scored, mask, digest)
+    return RunPlan(config, step, augmentation, batch_size, mixture, selection_items, scored, mask, digest, frozen)
 
 
-def step_settings(config: ConfigDict, images: int, rate_factor: float = 1.0) -> StepSettings:
+def step_settings(config: ConfigDict, crops_per_epoch: int, rate_factor: float = 1.0) -> StepSettings:
     network = for_this_device(read(CHSNet, config), config.precision)
     schedule = dataclasses.replace(read(Schedule, config), learning_rate=config.optimizer.learning_rate * rate_factor)
-    length = RunLength(images, config.epochs)
+    length = RunLength(crops_per_epoch, config.epochs)
     return StepSettings(network, length, read(Loss, config), read(Optimizer, config), schedule, config.seed)
 
 
-def _prepared_splits(config: ConfigDict) -> Splits:
+def _prepared_splits(config: ConfigDict) -> tuple[list[str], Splits]:
     # The leader goes first. The others then find its work if they share its disk, and do their own if not.
     prepared = prepared_datasets(config) if hosts.is_leader() else []
     hosts.gather(None)
@@ -126,7 +147,7 @@ def _prepared_splits(config: ConfigDict) -> Splits:
     splits = datasets.splits(prepared)
     if len(set(hosts.gather(_digest(list(splits.values()))))) > 1:
         raise InputError("The hosts found different images or labels in data.source. Give them the same copy.")
-    return splits
+    return [dataset.name for dataset in prepared], splits
 
 
 def _digest(splits: list[list[PreparedImage]]) -> str:

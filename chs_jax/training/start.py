@@ -39,7 +39,7 @@ def record_start(run: RunPlan, workdir: epath.Path, claim: Claim, stop: StopRequ
     """Every host calls this."""
     config, files = run.config, {}
     if config.init_from:
-        model = dataclasses.replace(open_model(config.init_from), mask=run.mask)
+        model = dataclasses.replace(open_model(config.init_from), mask=run.mask, frozen=run.frozen)
         scores = score(model, run.scored_items, "the starting model", config.precision, stop)
         if scores is None:
             raise Interrupted("Stopped before training began.")

@@ -19,6 +19,7 @@ from chs_jax.model.network import CHSNet, architecture
 from chs_jax.model.variables import Variables, fits
 from chs_jax.replacing import replacing
 from chs_jax.weights.mask import Mask
+from chs_jax.weights.pretrained import PUBLISHED, pretrained_encoder
 from tfds_builders.common.buckets import StorageError, is_remote, storage_errors
 from tfds_builders.common.density import SIGMA
 from tfds_builders.common.errors import InputError
@@ -44,6 +45,14 @@ class Model:
     # The config keys that a run needs in order to continue the model, and their values.
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     mask: Mask | None = None
+    # A frozen encoder's variables, once they have been fetched. They are not stored with the model.
+    frozen: Variables = dataclasses.field(default_factory=dict, repr=False)
+
+    def with_encoder(self, weights: str | None = None) -> "Model":
+        """Ready to count. A frozen encoder comes from the hub, or from the local copy that `weights` names."""
+        if self.frozen or not ENCODERS[self.network.encoder].is_frozen:
+            return self
+        return dataclasses.replace(self, frozen=pretrained_encoder(self.network, weights or PUBLISHED))
 
     def count_trained_on(self, image_digests: Iterable[str]) -> int | None:
         return None if self.trained_on is None else sum(map(set(self.trained_on).__contains__, image_digests))

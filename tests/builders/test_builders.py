@@ -176,7 +176,8 @@ def test_damage_that_only_reading_shows_is_mended_by_the_next_command(tmp_path):
 @pytest.mark.slow
 def test_a_full_disk_is_an_error_in_words(tmp_path):
     program = "import resource, sys, chs_jax.cli; resource.setrlimit(resource.RLIMIT_FSIZE, (10**5,) * 2); "
-    command = [sys.executable, "-c", f"{program}sys.exit(chs_jax.cli.main())", "prepare", "--config=demo"]
+    # Without -B, the limit would leave truncated bytecode behind.
+    command = [sys.executable, "-Bc", f"{program}sys.exit(chs_jax.cli.main())", "prepare", "--config=demo"]
     ended = subprocess.run([*command, f"--config.data.cache={tmp_path}"], cwd=ROOT, capture_output=True, text=True)
     assert (ended.returncode, "Traceback" in ended.stderr) == (1, False)
     assert "Free some space" in ended.stderr

@@ -87,7 +87,7 @@ def test_a_setting_picks_the_labels(folder):
     write(save_image(folder / "a.jpg").with_suffix(".json"), labelme([("Head", [5, 5]), ("car", [9, 9])]))
     with pytest.raises(InputError, match="several labels: 'Head', 'car'"):
         records(folder)
-    with pytest.raises(InputError, match="Nothing is labelled 'haed'. For --config.data.labels=NAME"):
+    with pytest.raises(InputError, match=r"Nothing is labelled 'haed'. For --config\.data\.labels=NAME"):
         records(folder, labels=["haed"])
     assert records(folder, labels=["head"])["a.jpg"]["points"].tolist() == [[5, 5]]
     assert records(folder, labels="*")["a.jpg"]["count"] == 2

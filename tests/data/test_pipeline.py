@@ -13,6 +13,7 @@ from chs_jax.data import datasets
 from chs_jax.data.augment import Augmentation
 from chs_jax.data.cache import DecodedCache
 from chs_jax.data.decoded import DecodedImage
+from chs_jax.data.mixture import Mixture
 from chs_jax.data.pipeline import training_batches
 from tfds_builders.common.hold_out import exact_tenth
 
@@ -46,13 +47,13 @@ def test_the_target_follows_the_pixels_and_keeps_its_sum(width, height, scale, s
 def test_a_plain_crop_of_a_whole_image_is_that_image(side):
     pixels = np.random.default_rng(0).integers(256, size=(side, side, 3), dtype=np.uint8)
     image = labelled(pixels, np.zeros((side, side), np.float32))
-    assert np.array_equal(crop_of(image, side, grey_probability=0, flip_probability=0).pixels, pixels)
+    assert np.array_equal(crop_of(image, side, grey_probability=0, flip_probability=0).inputs, pixels)
 
 
 def test_grey_and_flipped_crops_are_as_common_as_in_the_paper():
     image = bright_where_dense((32, 32))
     crops = [crop_of(image, 32, seed=seed, stride=1) for seed in range(1000)]
-    assert np.mean([crop.pixels[..., 1].any() for crop in crops]) == pytest.approx(0.12, abs=0.03)
+    assert np.mean([crop.inputs[..., 1].any() for crop in crops]) == pytest.approx(0.12, abs=0.03)
     assert np.mean([np.allclose(crop.people, image.density[:, ::-1]) for crop in crops]) == pytest.approx(0.5, abs=0.05)
 
 
@@ -138,6 +139,6 @@ def test_the_caches_on_one_node_share_half_of_the_free_space(splits, monkeypatch
 
 def test_a_batch_has_a_slot_for_every_person_in_its_crops(splits):
     settings = {"stride": 16, "seed": 0, "batch_size": 9, "with_points": True}
-    batch = next(training_batches(splits["train"], Augmentation(256, 1, 1), **settings))
+    batch = next(training_batches(Mixture(splits["train"]), Augmentation(256, 1, 1), **settings))
     assert batch.is_person.sum(axis=1).tolist() == batch.people.sum(axis=(1, 2)).round().tolist()
     assert batch.points_xy.shape == (9, max(item.count for item in splits["train"]), 2)

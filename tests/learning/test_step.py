@@ -99,7 +99,7 @@ def test_the_gradient_leak_reaches_silent_cells_and_leaves_the_maps_alone(leak):
 
 
 def test_schedules_follow_epochs():
-    length, crops = RunLength(images=300, epochs=1000), jnp.array([0, 299, 150_000, 300_000])
+    length, crops = RunLength(crops_per_epoch=300, epochs=1000), jnp.array([0, 299, 150_000, 300_000])
     assert length.progress(crops).tolist() == pytest.approx([0, 0, 0.5, 1])
     assert Schedule().rate(crops, length).tolist() == pytest.approx([4e-5, 4e-5, 2.2e-5, 4e-6])
     authors = Schedule(cosine_epochs=200).rate(300 * jnp.array([200, 400, 600]), length)

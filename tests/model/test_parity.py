@@ -99,7 +99,9 @@ def test_maps_in_training_mode(variables, network_at):
 
 def test_three_steps_of_the_real_train_step(variables, network_at):
     # The second of two very long epochs, at a constant rate, is the oracle's progress of 0.5.
-    settings = StepSettings(network_at(4), RunLength(images=100, epochs=2), schedule=Schedule(final_rate_ratio=1))
+    settings = StepSettings(
+        network_at(4), RunLength(crops_per_epoch=100, epochs=2), schedule=Schedule(final_rate_ratio=1)
+    )
     state = settings.initial_state(variables).replace(crops_seen=jnp.int32(100))
     mesh = parallel.mesh_of(jax.local_devices()[:1])
     state = parallel.replicate(state, mesh)

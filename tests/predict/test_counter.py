@@ -84,7 +84,7 @@ def test_tiles_cover_every_cell_with_a_total_weight_of_one(sixteenths, stride):
 def test_tiles_leave_no_seams(demo_counter, monkeypatch):
     picture, _ = crowd(1500, (2400, 256))
     tiled = demo_counter.predict(picture)
-    monkeypatch.setattr(tiles.spans, "__defaults__", (4096,))
+    monkeypatch.setattr(tiles, "MAX_TILE", 4096)
     whole = demo_counter.predict(picture)
     assert not np.array_equal(tiled.cells, whole.cells)
     assert tiled.count == pytest.approx(whole.count, rel=0.03)

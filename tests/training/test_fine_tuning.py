@@ -115,7 +115,7 @@ def test_another_stride_and_density_scale_start_from_about_the_same_count(demo_r
     config = load_config(
         "custom", {"init_from": str(demo_run), "model.stride": "2", "loss.density_scale": "30", "epochs": "1"}
     )
-    network = step_settings(config, images=1).network
+    network = step_settings(config, crops_per_epoch=1).network
     changed = Model(network, starting_variables(config, network), 30, demo_counter.model.resize_rule)
     picture, _ = crowd(60)
     assert 0.5 < chs_jax.Counter(changed).predict(picture).count / demo_counter.predict(picture).count < 2

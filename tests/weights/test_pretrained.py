@@ -1,3 +1,4 @@
+import functools
 import re
 
 import huggingface_hub.constants
@@ -133,3 +134,16 @@ def test_real_resnet18_activations_match_pytorch():
         maps = layer(maps, f"{block}.conv1", f"{block}.bn1", stride).relu()
         maps = (layer(maps, f"{block}.conv2", f"{block}.bn2") + shortcut).relu()
     assert relative_error(ours, maps.permute(0, 2, 3, 1).numpy()) < 1e-4
+
+
+@pytest.mark.slow
+def test_real_dinov2_activations_match_transformers():
+    torch, transformers = (pytest.importorskip(name) for name in ("torch", "transformers"))
+    network, images, published = CHSNet(encoder="dinov2_small"), seeded.images(2, 70, 266), ENCODERS["dinov2_small"]
+    ours = jax.jit(functools.partial(network.apply, method=CHSNet.encode))(pretrained_encoder(network), images)
+    model = transformers.Dinov2Model.from_pretrained(HUB_NAMES["dinov2_small"], revision=published.pretrained.revision)
+    with torch.no_grad():
+        hidden = model(torch.from_numpy(images).permute(0, 3, 1, 2), output_hidden_states=True).hidden_states
+        theirs = [model.layernorm(hidden[layer][:, 1:]).numpy() for layer in (3, 6, 9, 12)]
+    for own, expected in zip(np.split(ours.reshape(2, 5 * 19, -1), 4, axis=-1), theirs, strict=True):
+        assert relative_error(own, expected) < 1e-4

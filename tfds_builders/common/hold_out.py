@@ -1,4 +1,4 @@
-"""Holds out a tenth of some images by their names alone, so that every seed and machine chooses the same ones."""
+"""Holds images out by their names alone, so that every seed and machine chooses the same ones."""
 
 import hashlib
 from collections.abc import Collection
@@ -8,9 +8,13 @@ def _hash(name: str) -> int:
     return int.from_bytes(hashlib.sha256(name.encode()).digest())
 
 
+def first_by_hash(names: Collection[str], count: int) -> list[str]:
+    return sorted(names, key=_hash)[:count]
+
+
 def exact_tenth(names: Collection[str]) -> set[str]:
     """For a data set that never changes. It takes at least one name, and leaves at least one."""
-    return set(sorted(names, key=_hash)[: min(max(1, len(names) // 10), len(names) - 1)])
+    return set(first_by_hash(names, min(max(1, len(names) // 10), len(names) - 1)))
 
 
 def tenth_of(name: str) -> int:

@@ -7,6 +7,7 @@ from pathlib import PurePath
 import jax
 
 from chs_jax.model.encoders.base import Encoder, Pretrained
+from chs_jax.model.encoders.dinov2 import PATCH, DINOv2Small
 from chs_jax.model.encoders.resnet import ResNet18
 from chs_jax.model.encoders.vgg import VGG, BatchNormVGG
 
@@ -48,6 +49,19 @@ ENCODERS = {
         ),
         masks_padding=True,
         commutes_with_transposing=True,
+    ),
+    "dinov2_small": Encoder(
+        DINOv2Small,
+        cell=PATCH,
+        width=lambda _: DINOv2Small.width * len(DINOv2Small.kept_layers),
+        pretrained=Pretrained(
+            "facebook/dinov2-small",
+            "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+            DINOv2Small.transformers_ports,
+            ("embeddings.mask_token",),
+            frozen_sha256="ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+        ),
+        tile=19 * PATCH,
     ),
 }
 BUILT_IN = tuple(ENCODERS)

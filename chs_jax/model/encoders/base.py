@@ -39,6 +39,8 @@ class Pretrained:
     ports: Callable[[tuple[int, ...]], Iterable[Port]]
     # How the names of the tensors begin that belong to no layer of the encoder.
     unused: tuple[str, ...] = ()
+    # The file's SHA-256, if the encoder is to be frozen: never trained, and not stored with the models that use it.
+    frozen_sha256: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Encoder:
             sizes. Otherwise each new size costs a compilation.
         commutes_with_transposing: Whether transposing the image, and the first two axes of each parameter that has
             four, transposes the features. Portrait and landscape pictures then share their compilations.
+        tile: For a module whose features depend on the picture's size: the side in pixels of the squares that it is
+            always given, in training and in counting.
 
     >>> chs_jax.Encoder(chs_jax.EncoderModule, cell=8, stages=("stem", "body")).masks_padding
     False
@@ -67,3 +71,8 @@ class Encoder:
     pretrained: Pretrained | None = None
     masks_padding: bool = False
     commutes_with_transposing: bool = False
+    tile: int | None = None
+
+    @property
+    def is_frozen(self) -> bool:
+        return bool(self.pretrained and self.pretrained.frozen_sha256)

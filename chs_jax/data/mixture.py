@@ -1,0 +1,36 @@
+"""Which image each of an epoch's crops comes from."""
+
+import collections
+from collections.abc import Mapping, Sequence
+
+from chs_jax.data.prepared import PreparedImage
+from tfds_builders.common.hold_out import first_by_hash
+
+
+class Mixture:
+    """An epoch has `weight` turns for each image of a data set. Without weights, each image has one."""
+
+    def __init__(self, items: Sequence[PreparedImage], weights: Mapping[str, float] | None = None) -> None:
+        self.items, groups = items, collections.defaultdict(list)
+        for item in items:
+            groups[item.dataset].append(item)
+        # For each data set, its images and how many turns it has.
+        self._parts = [(items, len(items))]
+        if weights:
+            self._parts = [(_mixed(own), max(1, round(weights[name] * len(own)))) for name, own in groups.items()]
+        self.turns = sum(turns for _, turns in self._parts)
+
+    def image_of(self, turn: int, epoch: int) -> tuple[PreparedImage, int]:
+        """Also says how many turns that image has had before. Each epoch goes on through a data set's images."""
+        for items, turns in self._parts:
+            if turn < turns:
+                earlier, index = divmod(epoch * turns + turn, len(items))
+                return items[index], earlier
+            turn -= turns
+        raise IndexError(turn)
+
+
+def _mixed(items: Sequence[PreparedImage]) -> list[PreparedImage]:
+    """In an order that is the same for every seed, and in which any first few are a fair sample."""
+    rank = {name: place for place, name in enumerate(first_by_hash([item.name for item in items], len(items)))}
+    return sorted(items, key=lambda item: rank[item.name])

@@ -1,0 +1,65 @@
+"""CHS-Net's two heads on a frozen DINOv2, trained on many kinds of scene.
+
+    python main.py --config=configs/accurate.py --config.data.source=DOWNLOADS
+
+docs/model.md lists the downloads, and says how long it takes.
+"""
+
+from ml_collections import ConfigDict
+
+from chs_jax.config.defaults import default_config
+
+# Crops of each image.
+MIXTURE = {
+    "shanghaitech/part_a": 36.0,
+    "shanghaitech/part_b": 10.0,
+    "scut_head": 1.0,
+    "beijing_brt": 0.6,
+    "hard_hats": 0.8,
+    "coco_sample": 6.0,
+    "flower_photos": 0.5,
+    "textures": 0.5,
+}
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.data.datasets = tuple(MIXTURE)
+    config.data.weights = tuple(MIXTURE.values())
+    config.data.fixed_crops = True
+    config.data.sigma = 8.0
+    config.data.crop = 266
+    config.data.min_scale = 0.6
+    config.data.max_scale = 1.8
+    config.data.grey_probability = 0.08
+    config.data.light_probability = 0.15
+    config.data.blur_probability = 0.1
+    config.data.compression_probability = 0.1
+    config.data.blank_probability = 0.005
+    config.data.person_probability = 0.6
+    config.model.encoder = "dinov2_small"
+    config.model.stride = 7
+    config.model.neck_size = 1
+    config.model.feature_dropout = 0.15
+    config.model.head_width = 128
+    config.model.head_depth = 2
+    config.model.feedforward_width = 256
+    config.model.regressor_widths = (64, 32)
+    config.model.dropout = 0.0
+    config.model.gradient_leak = 0.1
+    config.loss.density_scale = 10.0
+    config.loss.max_noise_ratio = 0.0
+    config.loss.pooled_weight = 0.5
+    config.loss.pooled_sides = (56, 266)
+    config.optimizer.rule = "muon"
+    config.optimizer.learning_rate = 1.5e-3
+    config.optimizer.final_rate_ratio = 0.02
+    config.optimizer.l2 = 0.0
+    config.optimizer.warmup_epochs = 0.1
+    config.optimizer.max_gradient_norm = 1.0
+    config.optimizer.average_decay = 0.998
+    config.optimizer.freeze_statistics_at = 0.25
+    config.batch_size = 16
+    config.epochs = 8
+    config.eval_from_epoch = 8
+    return config
