@@ -46,6 +46,14 @@ def _peak_gigabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
+def _offers_int8() -> bool:
+    import chs_jax
+
+    with contextlib.suppress(chs_jax.InputError):
+        return bool(chs_jax.for_this_device(chs_jax.CHSNet(), "int8"))
+    return False
+
+
 def _device() -> tuple[str, str]:
     import jax
 
@@ -85,6 +93,7 @@ def main() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The GPU is shared with PyTorch.
     with _process() as process:
         platform, description = process.submit(_device).result()
+        offers_int8 = process.submit(_offers_int8).result()
     print(description)
     on_cpu = platform == "cpu"
     peers = [("PyTorch", style) for style in ["as written", "bfloat16", "compiled"][: 2 if flags.no_compile else 3]]
@@ -93,7 +102,7 @@ def main() -> None:
         "predict": Job("predict", 1, (768, 1024), flags.stride),
     }
     for kind in flags.jobs:
-        precisions = (["float32", "int8"] if kind == "predict" else ["float32"]) if on_cpu else ["bfloat16"]
+        precisions = ["float32" if on_cpu else "bfloat16"] + ["int8"] * (offers_int8 and kind == "predict")
         ours = [("chs-jax", precision) for precision in precisions] + [("bundled", precisions[0])] * (kind == "predict")
         race(jobs[kind], peers + ours, flags.rounds, on_cpu=on_cpu)
 

@@ -1,6 +1,5 @@
 """Runs the Python files that a user names on the command line: configs, and those given to `--import`."""
 
-import contextlib
 import functools
 import importlib
 import runpy
@@ -19,13 +18,8 @@ def run_file(path: Path) -> dict[str, Any]:
 @functools.cache
 def _run_once(path: Path, content: bytes) -> dict[str, Any]:
     """Like a module, it runs only once, since TFDS refuses to register a builder twice. An edit runs it again."""
-    folder = str(path.parent)
-    sys.path.append(folder)
-    try:
-        return runpy.run_path(str(path))
-    finally:
-        with contextlib.suppress(ValueError):
-            sys.path.remove(folder)
+    sys.path.append(str(path.parent))
+    return runpy.run_path(str(path))
 
 
 def import_named(name: str) -> None:

@@ -119,10 +119,10 @@ def relative_error(actual, expected):
     return np.linalg.norm(np.asarray(actual, np.float64) - expected) / np.linalg.norm(expected)
 
 
-def crowd(heads=40, size_wh=(256, 192), seed=99):
-    """A generated scene that no model here was trained on, and its heads."""
+def crowd(people=40, size_wh=(256, 192), seed=99):
+    """A generated scene that no model here was trained on, and its people."""
     rng = np.random.default_rng(seed)
-    points_xy = scatter_people(rng, size_wh, heads)
+    points_xy = scatter_people(rng, size_wh, people)
     return draw_scene(rng, size_wh, points_xy), points_xy
 
 
@@ -151,9 +151,9 @@ def source_file(name, content):
     return SourceFile(PurePosixPath(name), "", lambda: as_bytes(content))
 
 
-def save_crowd(name, heads=40):
+def save_crowd(name, people=40):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
-    crowd(heads)[0].save(name, "PNG")
+    crowd(people)[0].save(name, "PNG")
     return name
 
 

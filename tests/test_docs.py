@@ -42,7 +42,9 @@ def users_folder(tmp_path, demo_run, monkeypatch):
 
 
 @pytest.mark.parametrize("page", pages_with("sh"))
-def test_commands(page, users_folder, chs):
+def test_commands(page, users_folder, chs, request):
+    if page.name == "evaluate.md":  # It counts a whole split with the bundled model.
+        request.getfixturevalue("optimising_compiler")
     for name, source in re.findall(r"^```python (\S+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
         write(Path(name), source)
     for line in "".join(examples(page, "sh")).splitlines():

@@ -19,7 +19,8 @@ class CPUArithmetic(FusedArithmetic):
 
     def convolve(self, inputs: Array, kernel: Array, dilation: int = 1, stride: int = 1) -> Array:
         size, (height, width) = len(kernel), inputs.shape[1:3]
-        # Taps that see only padding have no gradient, and Adam would turn Winograd's rounding there into steps.
+        # On a tiny map some taps see only padding, so their gradient is zero. Winograd would leave rounding noise
+        # there, which Adam scales up into full steps.
         if (size, stride) == (3, 1) and min(height, width) > dilation:
             return _conv3x3(inputs, kernel, dilation)
         if size in (1, 3) and (stride, dilation, height % 2, width % 2) == (2, 1, 0, 0):

@@ -33,7 +33,7 @@ def convolve_by_tiles(
     batch, height, width, channels = inputs.shape
     span = _TILE * dilation
     rows, columns = -(-height // span), -(-width // span)
-    # One spare tile each way holds the last windows' overhang.
+    # A window of 6 reaches into the next tile of 4, so the padding adds one more tile down and across.
     down = (dilation, (rows + 1) * span - height - dilation)
     across = (dilation, (columns + 1) * span - width - dilation)
     tiles = jnp.pad(inputs, [(0, 0), down, across, (0, 0)])

@@ -46,7 +46,7 @@ class _AboveProgressBars(logging.Handler):
 
 
 def _report_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
-    # After one of Orbax's requests has failed, each of the others reports that nobody waits for it any longer.
+    # When one of Orbax's requests fails, it closes its event loop, and each pending request then reports that.
     if str(unraisable.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(unraisable)
 

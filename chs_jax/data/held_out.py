@@ -48,6 +48,6 @@ def lie_among_training_frames(scored: Splits, train: Sequence[PreparedImage]) ->
 
 def _standardised_thumbnail(item: PreparedImage) -> np.ndarray:
     grey = np.asarray(item.read().picture().convert("L").resize(_THUMBNAIL), np.float32)
-    # Without its rows' means, since bright skies over dark ground make any two photos alike.
+    # Each row's mean is subtracted, or a bright sky over dark ground would make any two photos correlate.
     grey = grey - grey.mean(axis=1, keepdims=True)
     return grey / max(grey.std(), 1)

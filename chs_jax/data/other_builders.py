@@ -22,7 +22,7 @@ def prepared_other(
     if part and part not in kind.builder_configs:
         raise InputError(f"{kind.name} has no part {part!r}. Choose from {list(kind.builder_configs)}.")
     builder = kind(config=part or None, data_dir=cache and storage_path(cache))
-    features = builder.info.features
+    features = builder.info.features if isinstance(builder.info.features, tfds.features.FeaturesDict) else {}
     has_points = "points" in features and tuple(features["points"].shape) == (None, 2)
     if not (has_points and "image" in features and isinstance(features["image"], tfds.features.Image)):
         raise InputError(

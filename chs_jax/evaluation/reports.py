@@ -59,7 +59,7 @@ def _crops(suspect: Suspect) -> tuple[str, str]:
     with_points = example.picture().resize(
         np.maximum(1, (zoom * extent).round()).astype(int).tolist(), box=suspect.view
     )
-    # A floor under the scale keeps a region that the model finds empty from glowing.
+    # The colour scale has a minimum, or noise in an empty region would be drawn in the hottest colour.
     with_prediction = colour_over(with_points, suspect.view_cells, max(suspect.view_cells.max(), 0.01))
     draw_points(with_points, zoom * (example.points_xy - corner), radius=4)
     outline = (zoom * (np.reshape(suspect.box, (2, 2)) - corner)).ravel().tolist()

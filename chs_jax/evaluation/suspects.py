@@ -43,7 +43,8 @@ class Evidence:
 
     def scores(self, scoring: Scoring = Scoring()) -> Float[np.ndarray, "kinds rows columns"]:
         """For each of `KINDS`, the suspicion of the head that suspects it least."""
-        # The bias around a region may excuse a gap but never makes one, since those labels may be wrong too.
+        # Each prediction is taken twice: as it is, and corrected by the model's bias on the neighbouring regions.
+        # The less suspicious one counts, since the neighbours' labels may be wrong too.
         bias = (_around(self.labelled) / _around(self.predicted)) ** scoring.calibration
         expected = np.concatenate([self.predicted, self.predicted * bias])
         people = (expected + self.labelled) / 2

@@ -31,7 +31,7 @@ class ConvHead(nn.Module):
 def _weighted_sum(
     maps: Float[Array, "*cells channels"], kernel: Float[Array, "channels 1"], *_: Any, **__: Any
 ) -> Float[Array, "*cells 1"]:
-    """As a sum this fuses with the BatchNorm and ReLU before it, whose result a matrix product would need stored."""
+    """A 1x1 convolution written as a sum. XLA fuses a sum with the BatchNorm and ReLU before it, but not a product."""
     return (maps * kernel[:, 0]).sum(axis=-1, keepdims=True)
 
 
@@ -57,6 +57,6 @@ class Regressor(nn.Module):
         # Always float32: a count is the sum of very many of these small numbers.
         density = nn.Dense(1, dtype=jnp.float32, kernel_init=he_normal, dot_general=_weighted_sum, name="output")(maps)
         below_zero = density - nn.relu(density)
-        # Exactly the ReLU's value, with a slope below zero that lets a silent cell recover.
+        # A straight-through estimator: the value is the ReLU's, but negative cells still get a gradient.
         density = nn.relu(density) + self.gradient_leak * (below_zero - jax.lax.stop_gradient(below_zero))
         return zero_padding(density, valid_hw)[..., 0]

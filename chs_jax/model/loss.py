@@ -73,6 +73,7 @@ def _largest_errors(
     # top_k needs a static k, so take the largest of the run and index its result.
     largest, _ = jax.lax.top_k(errors, min(math.floor(most) + 1, errors.shape[1]))
     k = jnp.floor(most * progress).astype(int)
-    # Halfway to the next error, because XLA computes the errors twice and may round the k-th just under itself.
+    # XLA may compute `errors` twice with different rounding, and the k-th error could then miss a threshold equal to
+    # itself. So the threshold lies halfway between the k-th error and the next.
     threshold = jnp.take(largest, k + jnp.arange(-1, 1), axis=1, mode="fill", fill_value=0).mean(axis=1, keepdims=True)
     return (k > 0) & (errors >= threshold)

@@ -42,7 +42,7 @@ class SelfAttention(nn.Module):
             weights = arithmetic.attention_weights(queries, keys, key_bias)
             return arithmetic.matmul(_drop(self, weights), values)
 
-        # Adding the mask fuses into the softmax, which selecting by it does not.
+        # The mask is a bias of -inf, because XLA fuses an addition into the softmax but not a `where`.
         key_bias = None if is_real is None else jnp.where(is_real, 0, -jnp.inf)
         chunks = math.ceil(length / QUERY_CHUNK)
         if self.settings.train or chunks == 1:

@@ -72,7 +72,7 @@ class Upsampled:
     def _product(self, mixed: Array, rows: Any, columns: Any) -> Array:
         column_taps, batch, row_taps, _ = mixed.shape
         rows, columns = jnp.asarray(rows, mixed.dtype), jnp.asarray(columns, mixed.dtype)
-        # Plain matrix products that keep the channels last. Left to order the axes, einsum spends longer on transposes.
+        # Two matrix products that keep the channels last. One einsum would be slower, as it transposes more.
         widened = self.matmul(columns, mixed.reshape(column_taps, -1))
         widened = widened.reshape(len(columns), batch, row_taps, -1).transpose(1, 2, 0, 3)
         enlarged = self.matmul(jnp.broadcast_to(rows, (batch, *rows.shape)), widened.reshape(batch, row_taps, -1))

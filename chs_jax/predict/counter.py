@@ -63,7 +63,7 @@ class Counter:
             maps = self._people(pixels)
         if not all(np.isfinite(cells).all() for cells in maps.values()):
             raise NotFiniteError("The model's count is not finite, so its weights are damaged or have diverged.")
-        return Prediction((picture.height, picture.width), maps)
+        return Prediction((picture.height, picture.width), maps, self.model.calibration)
 
     def predict_many(self, images: Iterable[ImageLike]) -> Iterator[Prediction]:
         """Yields predictions in order, decoding ahead and using every local device. `images` may reuse one buffer."""

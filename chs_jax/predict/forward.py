@@ -38,7 +38,7 @@ class TileRunner:
         self._mesh = Mesh(np.array(jax.local_devices()), (_AXIS,))
         self._forward = forward_pass(network, self._mesh)
         self._variables = functools.cache(functools.partial(_replicated, variables, self._mesh))
-        # An accelerator gets a second batch in flight, whose transfer hides behind the first one's arithmetic.
+        # An accelerator takes two batches at once, so that one is transferred while the other is computed.
         batches = 1 if jax.default_backend() == "cpu" else 2
         self.tiles_in_flight = batches * self._mesh.size
         self._turns = threading.Semaphore(batches)

@@ -1,7 +1,8 @@
 """Draws a density map over its picture."""
 
 import functools
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -39,7 +40,7 @@ def draw_heatmap(
         draw.line((scale * np.vstack([polygon, polygon[:1]])).ravel().tolist(), "white", width=2)
     if points_xy is not None:
         draw_points(overlay, scale * points_xy)
-    legend = _legend(max(picture.width, _MIN_WIDTH), prediction.count, peak)
+    legend = _legend(max(picture.width, _MIN_WIDTH), *count_in_words(prediction.count, prediction.interval), peak)
     page = Image.new("RGB", (legend.width, overlay.height + legend.height))
     page.paste(overlay, ((page.width - overlay.width) // 2, 0))
     page.paste(legend, (0, overlay.height))
@@ -84,17 +85,29 @@ def _palette() -> UInt8[np.ndarray, "256 4"]:
     return (255 * colours).astype(np.uint8)
 
 
-def _legend(width: int, count: float, peak: float) -> Image.Image:
+def count_in_words(count: float, interval: tuple[float, float] | None) -> tuple[str, str]:
+    """A headline and a line below it. With a range, numbers have two digits, and the range is rounded outwards."""
+    noun = "person" if round(count) == 1 else "people"
+    if not interval:
+        return f"{count:,.0f} {noun}", ""
+
+    def rounded(value: float, towards: Callable[[float], int]) -> str:
+        unit = 10 ** max(0, len(str(int(value))) - 2)
+        return f"{towards(value / unit) * unit:,}"
+
+    low, high = rounded(interval[0], math.floor), rounded(interval[1], math.ceil)
+    return f"About {rounded(count, round)} {noun}", f"likely {low} to {high}"
+
+
+def _legend(width: int, headline: str, subline: str, peak: float) -> Image.Image:
     unit = width / 48
     legend = Image.new("RGB", (width, round(4.6 * unit)), (24, 24, 24))
     draw = ImageDraw.Draw(legend)
-    draw.text(
-        (unit, 2.3 * unit),
-        "1 person" if round(count) == 1 else f"{count:,.0f} people",
-        "white",
-        ImageFont.load_default(2.4 * unit),
-        "lm",
-    )
+    if subline:
+        draw.text((unit, 1.5 * unit), headline, "white", ImageFont.load_default(2 * unit), "lm")
+        draw.text((unit, 3.5 * unit), subline, "white", ImageFont.load_default(1.4 * unit), "lm")
+    else:
+        draw.text((unit, 2.3 * unit), headline, "white", ImageFont.load_default(2.4 * unit), "lm")
     left, right, font = round(24 * unit), round(47 * unit), ImageFont.load_default(1.2 * unit)
     bar = Image.fromarray(_palette()[None, :, :3]).resize((right - left, round(1.2 * unit)))
     legend.paste(bar, (left, round(0.9 * unit)))

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from chs_jax.predict.points import place_people
 from chs_jax.predict.regions import as_polygon, check_overlap, sum_inside
+from chs_jax.weights.calibration import Calibration
 from tfds_builders.common.density import rebin
 
 
@@ -26,6 +27,7 @@ class Prediction:
     size_hw: tuple[int, int]
     # Each head's map at the network's own resolution: a grid of equal cells.
     head_cells: dict[str, Float[np.ndarray, "rows columns"]] = dataclasses.field(repr=False)
+    calibration: Calibration | None = None
 
     @functools.cached_property
     def cells(self) -> Float[np.ndarray, "rows columns"]:
@@ -40,6 +42,11 @@ class Prediction:
     @property
     def count(self) -> float:
         return float(self.cells.sum(dtype=np.float64))
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """A range that held the true count for 90% of the model's held-out pictures. None: it had too few."""
+        return self.calibration.interval(self.count) if self.calibration else None
 
     @property
     def head_counts(self) -> dict[str, float]:

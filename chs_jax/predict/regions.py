@@ -50,7 +50,7 @@ def as_polygon(corners_xy: ArrayLike, title: str = "The polygon") -> Polygon:
         raise InputError(f"{title} lies within one pixel. Give pixels, not fractions of the picture.")
     import shapely  # Slow to import.
 
-    # Where the edge crosses itself, the area that it winds round differs from the area that it encloses.
+    # Only for an outline that crosses itself does the shoelace formula's area differ from the area enclosed.
     outline = shapely.Polygon(polygon)
     if not math.isclose(outline.area, shapely.make_valid(outline).area, rel_tol=1e-6, abs_tol=1e-6):
         raise InputError(f"{title} crosses itself. List its corners in order around its edge.")

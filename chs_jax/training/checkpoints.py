@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 import logging
 import re
 import time
@@ -19,7 +18,6 @@ from chs_jax.learning.step import TrainState
 from chs_jax.training.claim import Claim
 from chs_jax.training.guards import TrainingError
 from chs_jax.weights import checkpoint as stored
-from chs_jax.weights.folder import write_atomically
 from chs_jax.weights.workdir import CHECKPOINTS, DAMAGED
 from tfds_builders.common.buckets import names_in, reason
 
@@ -55,8 +53,7 @@ class Checkpoints:
     def add_score(self, info: stored.CheckpointInfo, score: float) -> None:
         """For a checkpoint that was saved in place of its validation."""
         self._claim.confirm()
-        scored = dataclasses.asdict(dataclasses.replace(info, score=score))
-        write_atomically(stored.info_path(self._workdir, info.step), json.dumps(scored).encode())
+        stored.write_info(self._workdir, dataclasses.replace(info, score=score))
         self._delete_surplus()
 
     def wait(self) -> None:

@@ -20,8 +20,8 @@ _USE_CPU = "To train on the CPU, set JAX_PLATFORMS=cpu."
 def start_devices() -> None:
     """Every host calls this once it is connected, and before anything else touches JAX."""
     if hosts.count() > 1:
-        # Only host 0 writes this cache. If it alone found a program there, the others would wait a day for its share
-        # of the GPU autotuning.
+        # Only host 0 writes this cache. The hosts share the work of GPU autotuning, so if host 0 found a program
+        # in the cache and skipped its share, the others would hang.
         jax.config.update("jax_enable_compilation_cache", False)
         _share_gpus()
     with _jax_warnings() as warnings:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from tfds_builders.common.errors import InputError
 
-# Steps on end, all with people in the batch, after which a head that predicts nobody is dead.
+# A head has collapsed if it predicts nobody in this many consecutive batches that have people in them.
 COLLAPSE_STEPS = 50
 
 

@@ -78,7 +78,7 @@ class RunPlan:
             sorted({*self.inherited_images, *(item.entry.image_digest for item in self.train_items)}),
             fine_tuning.carried_settings(flatten(self.config)),
             self.mask,
-            self.frozen,
+            frozen=self.frozen,
         )
 
     def feature_maker(self) -> FeatureMaker | None:
@@ -140,7 +140,7 @@ def step_settings(config: ConfigDict, crops_per_epoch: int, rate_factor: float =
 
 
 def _prepared_splits(config: ConfigDict) -> tuple[list[str], Splits]:
-    # The leader goes first. The others then find its work if they share its disk, and do their own if not.
+    # The leader prepares first. The other hosts reuse its records if they share its disk, and otherwise prepare too.
     prepared = prepared_datasets(config) if hosts.is_leader() else []
     hosts.gather(None)
     prepared = prepared or prepared_datasets(config)

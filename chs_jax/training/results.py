@@ -1,5 +1,6 @@
 """The end of a run: its model folder and its scores."""
 
+import dataclasses
 import json
 import logging
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 from etils import epath
 
 from chs_jax.data.held_out import lie_among_training_frames
-from chs_jax.evaluation.scores import summarise
+from chs_jax.data.prepared import PreparedImage
+from chs_jax.evaluation.scores import MEAN, ImageScore, summarise
 from chs_jax.training import hosts
 from chs_jax.training.claim import Claim, read_json
 from chs_jax.training.plan import RunPlan
@@ -15,8 +17,9 @@ from chs_jax.training.scoring import score
 from chs_jax.training.start import Start
 from chs_jax.training.stopping import Interrupted, StopRequest
 from chs_jax.training.verdict import verdict
-from chs_jax.weights.checkpoint import read_selected
-from chs_jax.weights.folder import write_atomically, write_model
+from chs_jax.weights.calibration import MIN_IMAGES, Calibration
+from chs_jax.weights.checkpoint import CheckpointInfo, read_selected, write_info
+from chs_jax.weights.folder import Model, write_atomically, write_model
 from chs_jax.weights.workdir import MODEL_FOLDER, RESULTS_FILE
 
 log = logging.getLogger(__name__)
@@ -42,13 +45,15 @@ def finish(run: RunPlan, start: Start, workdir: epath.Path, claim: Claim, stop: 
         return results
     info, variables = read_selected(workdir)
     model, split, items = run.model(variables), "+".join(run.scored), run.scored_items
-    if hosts.is_leader():
-        claim.confirm()
-        write_model(model, workdir / MODEL_FOLDER)
     log.info("Scoring the checkpoint of step %d on %d %s images", info.step, len(items), split)
-    scores = score(model, items, split, run.config.precision, stop)
-    if scores is None:
-        raise Interrupted(f"Stopped after training, while scoring the {split} split. Run the same command to finish.")
+    _export(model, info, workdir, claim)  # At once, so that a run that is stopped while scoring has its model.
+    scores = _score(model, items, split, run, stop)
+    # Test images calibrate the range only where nothing else is held out.
+    held_out = run.selection_items or items
+    if len(held_out) >= MIN_IMAGES:
+        own = scores if held_out == items else _score(model, held_out, run.config.select_on, run, stop)
+        calibration = Calibration.of([image.counts[MEAN] for image in own], [item.count for item in held_out])
+        _export(dataclasses.replace(model, calibration=calibration), info, workdir, claim)
     results = {
         **summarise(scores),
         "split": split,
@@ -71,3 +76,17 @@ def finish(run: RunPlan, start: Start, workdir: epath.Path, claim: Claim, stop: 
         claim.confirm()
         write_atomically(workdir / RESULTS_FILE, json.dumps(results, indent=1).encode())
     return results
+
+
+def _score(model: Model, items: list[PreparedImage], split: str, run: RunPlan, stop: StopRequest) -> list[ImageScore]:
+    if (scores := score(model, items, split, run.config.precision, stop)) is None:
+        raise Interrupted(f"Stopped after training, while scoring the {split} split. Run the same command to finish.")
+    return scores
+
+
+def _export(model: Model, info: CheckpointInfo, workdir: epath.Path, claim: Claim) -> None:
+    """The checkpoint gets the same description, so that the workdir and its model folder count alike."""
+    if hosts.is_leader():
+        claim.confirm()
+        write_model(model, workdir / MODEL_FOLDER)
+        write_info(workdir, dataclasses.replace(info, model=model.describe()))

@@ -21,7 +21,7 @@ from chs_jax.weights.locate import open_model
 from chs_jax.weights.workdir import REHEARSAL_FILE, START_FILE
 from tfds_builders.common.errors import InputError
 
-# Of both files.
+# Of start.json and rehearsal.safetensors.
 _FORMAT_VERSION = 1
 
 

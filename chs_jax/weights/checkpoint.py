@@ -16,6 +16,7 @@ import numpy as np
 from etils import epath
 
 from chs_jax.model.variables import Variables
+from chs_jax.weights.folder import write_atomically
 from chs_jax.weights.workdir import CHECKPOINTS
 from tfds_builders.common.buckets import StorageError, is_remote, names_in, reason, storage_path
 from tfds_builders.common.errors import InputError
@@ -69,6 +70,10 @@ def _is_committed(checkpoint: epath.Path) -> bool:
 
 def info_path(workdir: epath.Path, step: int) -> epath.Path:
     return workdir / CHECKPOINTS / str(step) / "record" / "metadata"
+
+
+def write_info(workdir: epath.Path, info: CheckpointInfo) -> None:
+    write_atomically(info_path(workdir, info.step), json.dumps(dataclasses.asdict(info)).encode())
 
 
 def read_infos(workdir: epath.Path) -> list[CheckpointInfo]:

@@ -18,6 +18,7 @@ from chs_jax.model.loss import DENSITY_SCALE
 from chs_jax.model.network import CHSNet, architecture
 from chs_jax.model.variables import Variables, fits
 from chs_jax.replacing import replacing
+from chs_jax.weights.calibration import Calibration
 from chs_jax.weights.mask import Mask
 from chs_jax.weights.pretrained import PUBLISHED, pretrained_encoder
 from tfds_builders.common.buckets import StorageError, is_remote, storage_errors
@@ -25,7 +26,7 @@ from tfds_builders.common.density import SIGMA
 from tfds_builders.common.errors import InputError
 from tfds_builders.images import ResizeRule
 
-# Version 1 has no settings, mask or checksum.
+# Version 1 has no settings, mask, calibration or checksum.
 FORMAT_VERSION = 2
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
@@ -45,6 +46,7 @@ class Model:
     # The config keys that a run needs in order to continue the model, and their values.
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     mask: Mask | None = None
+    calibration: Calibration | None = None
     # A frozen encoder's variables, once they have been fetched. They are not stored with the model.
     frozen: Variables = dataclasses.field(default_factory=dict, repr=False)
 
@@ -68,6 +70,7 @@ class Model:
             "trained_on": self.trained_on,
             "settings": dict(self.settings),
             "mask": self.mask and self.mask.encoded,
+            "calibration": self.calibration and dataclasses.asdict(self.calibration),
             **({} if self.network.encoder in BUILT_IN else {_ENCODER_FILE: file_of(self.network.encoder)}),
         }
 
@@ -83,7 +86,9 @@ class Model:
             mask = Mask(description["mask"]) if description.get("mask") else None
             if mask:
                 mask.picture.load()
-            model = cls(network, variables, scale, resize_rule, sigma, description["trained_on"], settings, mask)
+            calibration = Calibration(**description["calibration"]) if description.get("calibration") else None
+            trained_on = description["trained_on"]
+            model = cls(network, variables, scale, resize_rule, sigma, trained_on, settings, mask, calibration)
         except _UnknownModelError:
             raise
         except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:

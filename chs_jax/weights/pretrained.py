@@ -11,7 +11,7 @@ from chs_jax.model.variables import Variables, encoder_shapes
 from chs_jax.weights import porting
 from tfds_builders.common.errors import InputError
 
-# The values of `encoder_weights` that name no file.
+# The two values of `encoder_weights` that are neither a file nor a name on the hub.
 PUBLISHED, RANDOM = "imagenet", "random"
 
 

@@ -10,7 +10,7 @@ from tests.helpers import ROOT, read_csv, save_crowd, write
 
 
 def test_a_folder_is_counted_in_order_past_a_broken_file(predict, counter):
-    names = [save_crowd(f"in/{name}", heads) for name, heads in [("1.PNG", 10), ("9.png", 90), ("10/a.png", 40)]]
+    names = [save_crowd(f"in/{name}", people) for name, people in [("1.PNG", 10), ("9.png", 90), ("10/a.png", 40)]]
     write(Path("in/2.jpg"), "broken")
     write(Path("in/notes.txt"), "not a picture")
     outcome = predict("in", "absent.jpg", "--json")

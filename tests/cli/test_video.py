@@ -18,7 +18,7 @@ CASES = ROOT / "tests" / "cases" / "videos"
 def save_video(name, crowds, rotation=0):
     with av.open(f"file:{name}", "w", options={"movflags": "faststart"}) as container:
         stream = container.add_stream("libx264", rate=10, options={"crf": "1"})
-        pictures = [crowd(heads)[0].rotate(-rotation, expand=True) for heads in crowds]
+        pictures = [crowd(people)[0].rotate(-rotation, expand=True) for people in crowds]
         stream.codec_context.width, stream.codec_context.height = pictures[0].size
         stream.set_display_rotation(rotation)
         for picture in pictures:

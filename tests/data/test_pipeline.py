@@ -93,7 +93,7 @@ def splits():
 
 def stream(items, batches, augmentation=None, **settings):
     source = training_batches(
-        items, augmentation or Augmentation(32), stride=4, **{"seed": 0, "batch_size": 4} | settings
+        Mixture(items), augmentation or Augmentation(32), stride=4, **{"seed": 0, "batch_size": 4} | settings
     )
     return np.stack([batch.people for batch in itertools.islice(source, batches)])
 

@@ -21,7 +21,7 @@ from chs_jax.weights.authors import authors_network, authors_table, authors_vari
 from tests.helpers import EXPECTED, ORACLE_HEADS, relative_error
 from tests.reference import seeded
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimising_compiler")]
+pytestmark = pytest.mark.slow
 TARGETS = {row.source: row.target for row in authors_table(authors_network(4))}
 
 
@@ -32,6 +32,8 @@ def variables():
 
 @pytest.fixture(params=[Arithmetic(), FusedArithmetic(), CPUArithmetic()], ids=["plain", "fused", "cpu"])
 def network_at(request):
+    if isinstance(request.param, CPUArithmetic):  # What users run on this device, compiled as they compile it.
+        request.getfixturevalue("optimising_compiler")
     return lambda stride: authors_network(stride).clone(dropout=0.0, arithmetic=request.param)
 
 
@@ -79,7 +81,7 @@ def test_maps_with_padding(variables, network_at):
 
 
 @pytest.mark.parametrize("case", range(len(EXPECTED["loss/cases"])))
-def test_loss_and_its_gradients(case):
+def test_loss_and_its_gradients(case, optimising_compiler):
     ratio, blend, progress = EXPECTED["loss/cases"][case].tolist()
 
     def loss(conv, transformer, progress):

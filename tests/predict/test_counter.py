@@ -95,7 +95,7 @@ def test_tiles_leave_no_seams(demo_counter, monkeypatch):
 
 def test_many_pictures_stream_in_order(counter):
     fresh, read = Counter(counter.model, precision="float32"), []
-    pictures = [crowd(heads)[0] for heads in range(5, 125, 5)]
+    pictures = [crowd(people)[0] for people in range(5, 125, 5)]
     stream = fresh.predict_many(read.append(picture) or picture for picture in pictures)
     first = next(stream)
     assert len(read) < len(pictures)
@@ -104,7 +104,7 @@ def test_many_pictures_stream_in_order(counter):
 
 def test_tiles_that_wait_together_run_together_one_on_each_device(counter):
     runner, batches = TileRunner(counter.model.network, counter.model.variables), []
-    pictures = [np.asarray(crowd(heads)[0]) for heads in range(10, 90, 10)]
+    pictures = [np.asarray(crowd(people)[0]) for people in range(10, 90, 10)]
     alone, forward = [runner(picture) for picture in pictures], runner._forward
 
     def slow(variables, pixels, valid_hw):
@@ -127,7 +127,7 @@ def test_int8_is_refused_where_it_is_not_faster(counter, monkeypatch):
 
 @pytest.mark.parametrize("as_pil", [False, True])
 def test_a_camera_loop_may_reuse_its_buffer(counter, as_pil):
-    frames = [crowd(heads)[0] for heads in (5, 30, 60, 90, 120)]
+    frames = [crowd(people)[0] for people in (5, 30, 60, 90, 120)]
 
     def camera():
         buffer = frames[0].copy() if as_pil else np.array(frames[0])

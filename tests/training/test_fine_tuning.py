@@ -92,7 +92,10 @@ def test_a_worse_model_is_called_so_and_the_user_s_own_test_folder_flatters_noth
 
 
 def test_rehearsal_keeps_a_model_from_forgetting_other_crowds(chs, tmp_path, demo_run, demo_counter):
-    source, others = camera(tmp_path / "mine", range(8)), [crowd(heads, seed=heads)[0] for heads in range(20, 120, 10)]
+    source, others = (
+        camera(tmp_path / "mine", range(8)),
+        [crowd(people, seed=people)[0] for people in range(20, 120, 10)],
+    )
     for path in source.glob("*.txt"):  # Nothing at this camera is a person, which is the most that could be unlearnt.
         write(path, "")
 
@@ -127,10 +130,10 @@ def test_the_length_grows_with_the_data_but_more_slowly(images):
     assert crops < with_more <= 4 * crops
 
 
-def item(name, split="train", heads=10):
+def item(name, split="train", people=10):
     drawn_from = None if name.startswith("test/") else "all"
     return PreparedImage(
-        "custom_crowd/default", split, IndexEntry(name, heads, 0, 0, 64, name, name, drawn_from), [], 0
+        "custom_crowd/default", split, IndexEntry(name, people, 0, 0, 64, name, name, drawn_from), [], 0
     )
 
 

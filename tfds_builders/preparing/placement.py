@@ -24,7 +24,7 @@ _ORIENTATIONS = {
     7: (True, True, True),
     8: (True, False, True),
 }
-# A click beyond the edge by less than this share of the side is no evidence, nor are so few of a crowd's points.
+# Stray clicks are ignored: points less than this share of a side beyond the edge, and up to this share of all points.
 _STRAY = 0.02
 # With fewer points than this, their pattern says nothing.
 _FEW_POINTS = 3

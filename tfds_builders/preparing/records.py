@@ -21,7 +21,7 @@ from tfds_builders.preparing.placement import Header, Labels, header_of
 SPLITS = ("train", "validation", "test")
 # The split of images whose labels are hidden. It is not called "test", so that nothing scores it as empty.
 UNLABELLED = "unlabelled"
-# What an image was drawn from, where the user has given no splits.
+# The value of `drawn_from` where the user has given no splits.
 ALL = "all"
 
 
@@ -56,7 +56,7 @@ class RawImage:
     labelled_size_wh: tuple[float, float] | None = None
     # The benchmarks' own loaders put their labels on the pixels as stored.
     ignore_exif: bool = True
-    # Where chance has put the image into its split: the split that the user gave, or `ALL`.
+    # Set if a hash of its name chose the image's split. It is then the split that the user gave, or `ALL`.
     drawn_from: str | None = None
 
     def labels(self, header: Header) -> Labels:

@@ -31,6 +31,8 @@ class JsonSink(Sink):
         prediction, (width, height) = result.prediction, result.picture.size
         fields: dict[str, Any] = {**origin_of(result), "count": prediction.count, "head_counts": prediction.head_counts}
         fields |= {"width": width, "height": height}
+        if prediction.interval:
+            fields["interval"] = prediction.interval
         if result.regions:
             fields["regions"] = result.regions
         if self._has_points:

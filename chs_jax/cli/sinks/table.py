@@ -12,7 +12,7 @@ from chs_jax.cli.tables import csv_rows
 from chs_jax.predict.files import Result
 from chs_jax.predict.video import is_video
 
-_HEADER = rb'"path",("frame","time",)?"count"(,"(count_\w+|region:([^"]|"")*|points)")+\r\n'
+_HEADER = rb'"path",("frame","time",)?"count"(,"(count_\w+|region:([^"]|"")*|interval_\w+|points)")+\r\n'
 
 
 class TableSink(Sink):
@@ -31,6 +31,8 @@ class TableSink(Sink):
         row: dict[str, Any] = {**self._first_columns, **origin_of(result), "count": result.prediction.count}
         row |= {f"count_{head}": count for head, count in result.prediction.head_counts.items()}
         row |= {f"region:{name}": count for name, count in result.regions.items()}
+        if interval := result.prediction.interval:
+            row["interval_low"], row["interval_high"] = interval
         if self._has_points:
             row["points"] = json.dumps(self._points(result))
         self._write_row(row)

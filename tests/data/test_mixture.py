@@ -1,0 +1,115 @@
+"""Weights, fixed crops, and the features of a frozen encoder."""
+
+import collections
+import contextlib
+import hashlib
+import itertools
+import json
+
+import flax.linen as nn
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
+
+import chs_jax
+from chs_jax.data import datasets, degrade
+from chs_jax.data.augment import Augmentation
+from chs_jax.data.features import FeatureMaker
+from chs_jax.data.mixture import Mixture
+from chs_jax.data.pipeline import training_batches
+from chs_jax.data.prepared import PreparedImage
+from chs_jax.model import ports
+from chs_jax.model.encoders.base import Pretrained
+from chs_jax.model.network import normalise
+from chs_jax.weights.pretrained import pretrained_encoder
+from tests.helpers import assert_same_end, crowd, save_crowd, tiny_flags
+from tfds_builders.preparing.records import IndexEntry
+
+
+def items_of(dataset, count):
+    return [PreparedImage(dataset, "train", IndexEntry(f"{n}", 0, 0, 0, 1, "", ""), None, n) for n in range(count)]
+
+
+@given(st.integers(1, 30), st.integers(1, 30), st.sampled_from([0.1, 0.5, 1, 2.5]))
+def test_each_data_set_gets_its_share_of_an_epoch_and_each_image_its_turn(first, second, weight):
+    mixture = Mixture(items_of("a", first) + items_of("b", second), {"a": weight, "b": 2})
+    epochs = [[mixture.image_of(turn, epoch) for turn in range(mixture.turns)] for epoch in range(30)]
+    assert collections.Counter(item.dataset for item, _ in epochs[3]) == {
+        "a": max(1, round(weight * first)),
+        "b": 2 * second,
+    }
+    turns = list(itertools.chain(*epochs))
+    assert len(set(turns)) == len(turns)
+    assert {item for item, _ in turns} == set(mixture.items)
+
+
+@pytest.mark.parametrize("change", [degrade.relit, degrade.blurred, degrade.compressed])
+def test_a_degraded_picture_differs_but_shows_the_same_scene(change):
+    picture = crowd(80)[0]
+    changed = change(picture, np.random.default_rng(0))
+    assert (changed.size, changed.mode) == (picture.size, "RGB")
+    assert 0.7 < np.corrcoef(np.ravel(changed.convert("L")), np.ravel(picture.convert("L")))[0, 1] < 0.9999
+
+
+class Patches(chs_jax.EncoderModule):
+    @nn.compact
+    def __call__(self, images, valid_hw):
+        return nn.Conv(self.widths[-1], (8, 8), 8, "VALID", name="stem")(images)
+
+
+@pytest.fixture(scope="module")
+def weights(tmp_path_factory):
+    """Registers a frozen encoder, and gives the file of its weights."""
+    rng, path = np.random.default_rng(0), tmp_path_factory.mktemp("frozen") / "weights.safetensors"
+    tensors = {"stem.weight": rng.normal(0, 0.1, (8, 3, 8, 8)), "stem.bias": np.zeros(8)}
+    safetensors.numpy.save_file(tensors, path)
+    table, digest = list(ports.conv_block("stem", None, "encoder/stem")), hashlib.sha256(path.read_bytes()).hexdigest()
+    published = Pretrained("nobody/nothing", "0" * 40, lambda depths: table, frozen_sha256=digest)
+    chs_jax.register_encoder("frozen", chs_jax.Encoder(Patches, cell=8, pretrained=published, tile=32))
+    return str(path)
+
+
+def test_kept_features_are_those_of_the_crops_in_every_epoch_and_for_every_seed(weights, tmp_path):
+    network = chs_jax.CHSNet(encoder="frozen", encoder_widths=(8,) * 5)
+    variables = pretrained_encoder(network, weights)
+    mixture = Mixture(datasets.prepare("generated_crowds/tiny", min_side=128, sigma=4).splits["train"])
+
+    def epoch(seed, start=0, features=None):
+        settings = {"stride": 4, "seed": seed, "batch_size": 10, "start": start, "features": features}
+        with contextlib.closing(
+            training_batches(mixture, Augmentation(32, person_probability=1, fixed_crops=True), **settings)
+        ) as batches:
+            inputs, people, *_ = next(batches)
+        order = np.argsort(people.sum(axis=(1, 2)))
+        return inputs[order], people[order]
+
+    pixels, people = epoch(0)
+    exact = network.apply(variables, normalise(pixels), method="encode")
+    for seed, start in [(1, 0), (2, 10)]:
+        features, own_people = epoch(seed, start, FeatureMaker(network, variables, tmp_path, "settings"))
+        assert np.array_equal(own_people, people)
+        assert features.astype(float) == pytest.approx(np.asarray(exact), rel=0.07, abs=0.002)
+        kept = list(tmp_path.glob("chs_features/*/[!.]*"))
+        assert len(kept) == 10
+        kept[0].write_bytes(kept[0].read_bytes()[:100])  # The next pass has to make this one again.
+
+
+@pytest.mark.slow
+def test_a_model_on_a_frozen_encoder_stores_only_its_heads_and_needs_the_very_same_file(chs, weights, tmp_path):
+    recipe = {"model__encoder": "frozen", "encoder_weights": weights, "data__fixed_crops": True, "data__weights": 2}
+    recipe |= {"model__feature_dropout": 0.1, "model__head_width": 8, "model__neck_size": 1, "epochs": 2}
+    for run in ("cold", "warm"):
+        assert chs(*tiny_flags(tmp_path / run, data__cache=tmp_path / "cache", **recipe)).status == 0
+    assert_same_end(tmp_path / "cold", tmp_path / "warm")
+    assert json.loads((tmp_path / "warm" / "results.json").read_text())["checkpoint"]["step"] == 2 * 2 * 9 // 4
+    assert "encoder" not in " ".join(safetensors.numpy.load_file(tmp_path / "warm/model/weights.safetensors"))
+
+    predict = ["predict", save_crowd(tmp_path / "a.png"), f"--model={tmp_path / 'warm'}", "--json"]
+    counter = chs_jax.load(tmp_path / "warm", encoder_weights=weights)
+    assert chs(*predict, f"--encoder-weights={weights}").lines[0]["count"] == counter.predict(predict[1]).count > 0
+    assert counter.predict(crowd(size_wh=(3000, 20))[0]).density.shape == (20, 3000)
+    other = {name: 2 * tensor for name, tensor in safetensors.numpy.load_file(weights).items()}
+    safetensors.numpy.save_file(other, tmp_path / "other.safetensors")
+    assert "is not the file that" in chs(*predict, f"--encoder-weights={tmp_path / 'other.safetensors'}").err
