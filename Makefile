@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test quick-test lint
+.PHONY: install demo test quick-test cluster-test lint
 
 install: .venv/.installed
 
@@ -12,6 +12,8 @@ demo: install
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal
+
+cluster-test: .venv/.installed-dev
 	tests/cluster/isolated $(BIN)/pytest -n 2 --dist worksteal tests/cluster
 
 quick-test: .venv/.installed-dev

@@ -119,3 +119,29 @@ def test_sigterm_stops_a_run_whose_log_hangs(launch, bucket):
     trainer.send_signal(signal.SIGTERM)
     assert "Stopped and saved" in finish([trainer], status=130)[0][1]
     released.set()
+
+
+def wait_for_checkpoint(workdir, processes, after=0):
+    while max(saved_steps(epath.Path(workdir)), default=0) <= after:
+        assert all(process.poll() is None for process in processes)
+        time.sleep(0.02)
+
+
+def test_a_job_outlives_a_signal_and_a_dead_host_and_resumes_on_other_devices(launch, tmp_path, chs):
+    flags = tiny_flags(tmp_path, checkpoint_minutes=0.002, eval_every_epochs=1000, model__dropout=0, epochs=120)
+    processes = launch([flags] * 2, devices=2)
+    wait_for_checkpoint(tmp_path, processes)
+    processes[1].send_signal(signal.SIGTERM)
+    outputs = finish(processes, status=130)
+    stopped_at = saved_steps(epath.Path(tmp_path))[-1]
+    assert all(f"Stopped and saved at step {stopped_at}" in errors for _, errors in outputs)
+
+    leader, other = launch([flags] * 2, devices=2)
+    wait_for_checkpoint(tmp_path, [leader, other], after=stopped_at)
+    other.kill()
+    leader.communicate(timeout=120)
+    assert leader.returncode != 0
+
+    resumed = chs(*flags)
+    assert "Resuming" in resumed.err
+    assert resumed.lines[0]["checkpoint"]["epoch"] == 120

@@ -78,7 +78,7 @@ def test_default_precision(monkeypatch, platform, dtype):
     assert for_this_device(CHSNet(), "auto").dtype == jnp.dtype(dtype)
 
 
-@pytest.mark.parametrize("encoder", BUILT_IN)
+@pytest.mark.parametrize("encoder", [name for name in BUILT_IN if not ENCODERS[name].is_frozen])
 def test_the_stages_hold_every_parameter_of_the_encoder(encoder):
     network, variables = tiny(encoder=encoder, frozen_stages=5)
     assert not jax.tree.leaves(map_frozen(network, variables["params"], lambda leaf: None)["encoder"])

@@ -2,8 +2,6 @@
 
 import json
 import random
-import signal
-import time
 
 import jax
 import numpy as np
@@ -14,17 +12,11 @@ from jax.flatten_util import ravel_pytree
 import chs_jax
 from benchmarks import survival
 from chs_jax.training import launchers
-from chs_jax.weights.checkpoint import read_infos, read_item, saved_steps
+from chs_jax.weights.checkpoint import read_infos, read_item
 from tests.helpers import crowd, finish, relative_error, tiny_flags
 
 # The devices draw different dropout masks for a crop when they hold different shares of the batch.
 SETTINGS = {"model__dropout": 0, "epochs": 4}
-
-
-def wait_for_checkpoint(workdir, processes, after=0):
-    while max(saved_steps(epath.Path(workdir)), default=0) <= after:
-        assert all(process.poll() is None for process in processes)
-        time.sleep(0.02)
 
 
 def last_weights(workdir):
@@ -58,26 +50,6 @@ def test_two_hosts_with_two_devices_end_where_one_with_four_does(launch, tmp_pat
     assert (shared["images"], shared["mae"]) == (3, pytest.approx(on_one_host["mae"], rel=1e-5))
     assert len(list((tmp_path / "two" / "tensorboard").iterdir())) == 1
     assert np.isfinite(chs_jax.load(tmp_path / "two").predict(crowd()[0]).count)
-
-
-def test_a_job_outlives_a_signal_and_a_dead_host_and_resumes_on_other_devices(launch, tmp_path, chs):
-    flags = tiny_flags(tmp_path, checkpoint_minutes=0.002, eval_every_epochs=1000, **SETTINGS | {"epochs": 120})
-    processes = launch([flags] * 2, devices=2)
-    wait_for_checkpoint(tmp_path, processes)
-    processes[1].send_signal(signal.SIGTERM)
-    outputs = finish(processes, status=130)
-    stopped_at = saved_steps(epath.Path(tmp_path))[-1]
-    assert all(f"Stopped and saved at step {stopped_at}" in errors for _, errors in outputs)
-
-    leader, other = launch([flags] * 2, devices=2)
-    wait_for_checkpoint(tmp_path, [leader, other], after=stopped_at)
-    other.kill()
-    leader.communicate(timeout=120)
-    assert leader.returncode != 0
-
-    resumed = chs(*flags)
-    assert "Resuming" in resumed.err
-    assert resumed.lines[0]["checkpoint"]["epoch"] == 120
 
 
 def test_a_workdir_that_is_not_shared_is_refused_at_the_start(launch, tmp_path):
