@@ -34,5 +34,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-dev: pyproject.toml requirements.txt | $(BIN)/python
-	$(BIN)/pip install --quiet --no-compile --editable '.[dev,heic,video]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev,heic,onnx,video]'
 	touch $@ .venv/.installed

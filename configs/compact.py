@@ -40,6 +40,7 @@ def get_config() -> ConfigDict:
     config.optimizer.max_gradient_norm = 1.0
     config.optimizer.average_decay = 0.998
     config.optimizer.freeze_statistics_at = 0.25
+    config.licence = "Trained on photos that carry no stated licence or allow only research, so for research use only."
     config.batch_size = 6
     config.epochs = 70
     config.eval_every_epochs = 10

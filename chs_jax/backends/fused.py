@@ -1,6 +1,8 @@
 """The cheap layers, written so that XLA fuses them and training makes few passes over memory. For any device."""
 
 import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,6 +10,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from chs_jax.model.arithmetic import Arithmetic
+
+# Inference attends from this many queries at a time, so that memory grows with the tokens, not their square.
+QUERY_CHUNK = 1024
 
 
 class FusedArithmetic(Arithmetic):
@@ -33,6 +38,14 @@ class FusedArithmetic(Arithmetic):
 
     def attention_weights(self, queries: Array, keys: Array, key_bias: Array | None) -> Array:
         return _attention_weights(self, queries, keys, key_bias)
+
+    def for_all_queries(self, attend: Callable[[Array], Array], queries: Array) -> Array:
+        length = queries.shape[2]
+        if (chunks := math.ceil(length / QUERY_CHUNK)) == 1:
+            return attend(queries)
+        queries = jnp.pad(queries, [(0, 0), (0, 0), (0, -length % chunks), (0, 0)])
+        by_chunk = jax.lax.map(attend, jnp.stack(jnp.split(queries, chunks, axis=2)))
+        return jnp.concatenate(by_chunk, axis=2)[:, :, :length]
 
 
 @jax.custom_jvp

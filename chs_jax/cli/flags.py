@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     _evaluate_flags(command("evaluate", "score a model on a labelled split"))
     _audit_flags(command("audit", "list the regions whose labels are probably wrong, and duplicate photos"))
     _prepare_flags(command("prepare", "build the TFDS data set, and print what was found in it"))
+    _export_flags(command("export", "write a model as an ONNX file, which counts without JAX"))
     _convert_flags(command("convert", "turn a PyTorch checkpoint of the authors' into a model folder"))
     return parser
 
@@ -77,12 +79,6 @@ def _model_flags(parser: argparse.ArgumentParser, *, several: bool = False) -> N
     meaning = "a workdir or a model folder (default: the bundled model)" + "; repeat it to compare models" * several
     parser.add_argument("--model", action="append" if several else _Once, metavar="DIR", help=meaning)
     parser.add_argument(
-        "--precision",
-        choices=["auto", "float32", "bfloat16", "int8"],
-        default="auto",
-        help="auto is bfloat16 on a GPU or TPU and float32 on a CPU; int8 is for CPUs",
-    )
-    parser.add_argument(
         "--encoder-weights", metavar="FILE", help="a copy of a frozen encoder's weights, in place of the download"
     )
     parser.add_argument(
@@ -95,9 +91,19 @@ def _model_flags(parser: argparse.ArgumentParser, *, several: bool = False) -> N
     )
 
 
+def _counting_flags(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
+    _model_flags(parser, several=several)
+    parser.add_argument(
+        "--precision",
+        choices=["auto", "float32", "bfloat16", "int8"],
+        default="auto",
+        help="auto is bfloat16 on a GPU or TPU and float32 on a CPU; int8 is for CPUs",
+    )
+
+
 def _predict_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", type=_path, metavar="PATH", help="a picture, a video or a folder of them")
-    _model_flags(parser)
+    _counting_flags(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object for each picture or frame")
     parser.add_argument("--csv", type=_output(".csv", ".txt"), metavar="FILE", help="also write a table")
     parser.add_argument("--heatmaps", type=_path, metavar="DIR", help="draw heat maps; for a video, a plot as well")
@@ -121,7 +127,7 @@ def _inspection_flags(parser: argparse.ArgumentParser, default_split: str, rows:
 
 def _evaluate_flags(parser: argparse.ArgumentParser) -> None:
     _inspection_flags(parser, "test", "image")
-    _model_flags(parser, several=True)
+    _counting_flags(parser, several=True)
     parser.add_argument(
         "--submission", type=_output(".txt"), metavar="FILE", help="count NWPU's unlabelled test images"
     )
@@ -129,7 +135,7 @@ def _evaluate_flags(parser: argparse.ArgumentParser) -> None:
 
 def _audit_flags(parser: argparse.ArgumentParser) -> None:
     _inspection_flags(parser, "train", "suspect")
-    _model_flags(parser)
+    _counting_flags(parser)
     parser.add_argument(
         "--top", type=_positive, default=1000, metavar="N", help="how many suspects to keep (default: 1000)"
     )
@@ -139,6 +145,12 @@ def _prepare_flags(parser: argparse.ArgumentParser) -> None:
     _config_flag(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--samples", type=_path, metavar="DIR", help="draw a few images with their points and density")
+
+
+def _export_flags(parser: argparse.ArgumentParser) -> None:
+    _model_flags(parser)
+    parser.add_argument("--size", type=_size, required=True, metavar="WIDTHxHEIGHT", help="of the pictures to count")
+    parser.add_argument("--out", type=_output(".onnx"), required=True, metavar="FILE", help="the file to write")
 
 
 def _convert_flags(parser: argparse.ArgumentParser) -> None:
@@ -174,6 +186,12 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number, 1 or more, not {text!r}")
     return int(text)
+
+
+def _size(text: str) -> tuple[int, int]:
+    if not (sides := re.fullmatch(r"([1-9][0-9]{0,8})[xX]([1-9][0-9]{0,8})", text)):
+        raise argparse.ArgumentTypeError(f"expected WIDTHxHEIGHT, such as 1280x720, not {text!r}")
+    return int(sides[1]), int(sides[2])
 
 
 def _seconds(text: str) -> float:

@@ -12,6 +12,7 @@ from chs_jax.weights.folder import Model
 
 # A model remembers these of the run that made it.
 _CARRIED = (
+    "licence",
     "data.kernel",
     "data.crop",
     "loss.max_noise_ratio",

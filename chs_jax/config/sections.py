@@ -38,6 +38,7 @@ class RunSettings(Settings):
     eval_every_epochs: Annotated[int, POSITIVE] = 5
     eval_from_epoch: Annotated[int, NOT_NEGATIVE] = 0
     checkpoint_minutes: Annotated[float, POSITIVE] = 5.0
+    licence: str = ""
     log_every_steps: Annotated[int, POSITIVE] = 20
 
 

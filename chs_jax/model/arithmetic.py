@@ -1,6 +1,7 @@
 """The operations that a device may have a faster way to compute, each in its plain form."""
 
 import dataclasses
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -52,6 +53,12 @@ class Arithmetic:
     ) -> Float[Array, "batch attention_heads queries keys"]:
         logits = self.matmul(queries, keys.swapaxes(2, 3), jnp.float32) * keys.shape[-1] ** -0.5
         return jax.nn.softmax(logits if key_bias is None else logits + key_bias).astype(queries.dtype)
+
+    def for_all_queries(
+        self, attend: Callable[[Array], Array], queries: Float[Array, "batch attention_heads queries width"]
+    ) -> Float[Array, "batch attention_heads queries width"]:
+        """For inference, where `attend` treats each query by itself."""
+        return attend(queries)
 
 
 def convolve(

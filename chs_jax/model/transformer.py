@@ -1,18 +1,13 @@
 """The transformer head: post-norm layers over the encoder's cells, with no position encoding."""
 
 import functools
-import math
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from chs_jax.model.blocks import LayerSettings, dense
 from chs_jax.model.padding import ValidSize, valid_cells
-
-# Inference attends from this many queries at a time, so that memory grows with the tokens, not their square.
-QUERY_CHUNK = 1024
 
 
 def _drop(layer: "SelfAttention | TransformerLayer", values: Array) -> Array:
@@ -44,13 +39,7 @@ class SelfAttention(nn.Module):
 
         # The mask is a bias of -inf, because XLA fuses an addition into the softmax but not a `where`.
         key_bias = None if is_real is None else jnp.where(is_real, 0, -jnp.inf)
-        chunks = math.ceil(length / QUERY_CHUNK)
-        if self.settings.train or chunks == 1:
-            mixed = attend(queries)
-        else:
-            queries = jnp.pad(queries, [(0, 0), (0, 0), (0, -length % chunks), (0, 0)])
-            by_chunk = jax.lax.map(attend, jnp.stack(jnp.split(queries, chunks, axis=2)))
-            mixed = jnp.concatenate(by_chunk, axis=2)[:, :, :length]
+        mixed = attend(queries) if self.settings.train else arithmetic.for_all_queries(attend, queries)
         return linear(name="output")(mixed.swapaxes(1, 2).reshape(tokens.shape))
 
 

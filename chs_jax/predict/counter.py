@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from chs_jax.backends.choice import for_this_device
-from chs_jax.model.encoders import ENCODERS
 from chs_jax.model.variables import merged
 from chs_jax.predict import tiles
 from chs_jax.predict.forward import TileRunner
@@ -70,6 +69,5 @@ class Counter:
         return ordered_map(self.predict, map(snapshot, images), self.threads)
 
     def _people(self, pixels: tiles.Pixels) -> tiles.Maps:
-        network = self.model.network
-        maps = tiles.run_in_tiles(self._run, pixels, network.cell, network.stride, ENCODERS[network.encoder].tile)
+        maps = tiles.Tiling.of(self.model.network, pixels.shape[:2]).run(self._run, pixels)
         return {head: cells / np.float32(self.model.density_scale) for head, cells in maps.items()}

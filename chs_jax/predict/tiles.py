@@ -7,9 +7,12 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+import scipy.sparse
 from jaxtyping import Float, UInt8
 
-from tfds_builders.common.density import rebin
+from chs_jax.model.encoders import ENCODERS
+from chs_jax.model.network import CHSNet
+from tfds_builders.common.density import overlaps
 
 MAX_TILE = 1280
 OVERLAP = 192
@@ -28,21 +31,52 @@ class Span:
     weights: Float[np.ndarray, " cells"]
 
 
-def run_in_tiles(run: Callable[[Pixels], Maps], pixels: Pixels, cell: int, stride: int, tile: int | None) -> Maps:
-    """Joins the maps that `run` gives for each tile into maps of exactly the picture. `tile` fixes the tiles' side."""
-    height, width, _ = pixels.shape
-    # The network floors sizes to a multiple of `cell`, so mirror the last rows and columns up to the next one.
-    margins = [(0, max(round_up(size, cell), tile or 0) - size) for size in (height, width)]
-    pixels = np.pad(pixels, [*margins, (0, 0)], mode="symmetric")
-    maps: Maps = collections.defaultdict(lambda: np.zeros([size // stride for size in pixels.shape[:2]], np.float32))
-    for rows, columns in itertools.product(*(spans(size, cell, stride, tile) for size in pixels.shape[:2])):
-        weights = rows.weights[:, None] * columns.weights
-        for head, cells in run(pixels[rows.pixels, columns.pixels]).items():
-            maps[head][rows.cells, columns.cells] += weights * cells
-    if pixels.shape[:2] == (height, width):
-        return dict(maps)
-    grid_hw = (math.ceil(height / stride), math.ceil(width / stride))
-    return {head: rebin(cells, grid_hw, (0, 0, width / stride, height / stride)) for head, cells in maps.items()}
+@dataclasses.dataclass(frozen=True)
+class Tiling:
+    """How a picture is cut up for a network with this cell and stride. `tile` fixes the tiles' side."""
+
+    size_hw: tuple[int, ...]
+    cell: int
+    stride: int
+    tile: int | None
+
+    @classmethod
+    def of(cls, network: CHSNet, size_hw: tuple[int, ...]) -> "Tiling":
+        return cls(size_hw, network.cell, network.stride, ENCODERS[network.encoder].tile)
+
+    @property
+    def margins(self) -> list[tuple[int, int]]:
+        """The network floors sizes to a multiple of `cell`, so the last rows and columns are mirrored up to one."""
+        return [(0, max(round_up(size, self.cell), self.tile or 0) - size) for size in self.size_hw]
+
+    @property
+    def grid_hw(self) -> list[int]:
+        """The density's cells, with the margins."""
+        return [(size + margin) // self.stride for size, (_, margin) in zip(self.size_hw, self.margins, strict=True)]
+
+    @property
+    def tiles(self) -> list[tuple[Span, ...]]:
+        """The rows and the columns of each."""
+        axes = (spans(cells * self.stride, self.cell, self.stride, self.tile) for cells in self.grid_hw)
+        return list(itertools.product(*axes))
+
+    def without_margins(self) -> list[scipy.sparse.csr_array]:
+        """For each axis, the matrix that takes the grid to one that covers exactly the picture."""
+        ends = [size / self.stride for size in self.size_hw]
+        return [overlaps(0, end, math.ceil(end), cells) for end, cells in zip(ends, self.grid_hw, strict=True)]
+
+    def run(self, run_tile: Callable[[Pixels], Maps], pixels: Pixels) -> Maps:
+        """Joins the maps of all the tiles."""
+        pixels = np.pad(pixels, [*self.margins, (0, 0)], mode="symmetric")
+        maps: Maps = collections.defaultdict(lambda: np.zeros(self.grid_hw, np.float32))
+        for rows, columns in self.tiles:
+            weights = rows.weights[:, None] * columns.weights
+            for head, cells in run_tile(pixels[rows.pixels, columns.pixels]).items():
+                maps[head][rows.cells, columns.cells] += weights * cells
+        if not np.any(self.margins):
+            return dict(maps)
+        down, across = self.without_margins()
+        return {head: np.ascontiguousarray(down @ cells @ across.T) for head, cells in maps.items()}
 
 
 def round_up(size: int, multiple: int) -> int:

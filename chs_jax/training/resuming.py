@@ -35,6 +35,7 @@ FREE_ON_RESUME = frozenset(
         "init_from",
         "log_every_steps",
         "precision",
+        "licence",
     ]
 )
 

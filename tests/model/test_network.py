@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from chs_jax import CHSNet, for_this_device
+from chs_jax.backends import fused
 from chs_jax.backends.cpu import CPUArithmetic
-from chs_jax.model import transformer
 from chs_jax.model.encoders import BUILT_IN, ENCODERS
 from chs_jax.model.variables import initial_variables, map_frozen, transposed, variable_shapes
 from tests.helpers import TINY_NETWORK, random_variables, relative_error
@@ -34,14 +34,14 @@ def test_padded_equals_unpadded(encoder, height, width):
 
 
 def test_chunked_attention_equals_plain_attention(monkeypatch):
-    network, variables = tiny(heads="transformer")
+    network, variables = tiny(heads="transformer", arithmetic=fused.FusedArithmetic())
 
     def density():
         forward = jax.jit(lambda: network.apply(variables, noise(64, 80), valid_hw=jnp.array([48, 64])))
         return forward()["transformer"]
 
     plain = density()
-    monkeypatch.setattr(transformer, "QUERY_CHUNK", 7)
+    monkeypatch.setattr(fused, "QUERY_CHUNK", 7)
     assert relative_error(density(), plain) < 1e-5
 
 

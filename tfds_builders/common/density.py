@@ -80,12 +80,12 @@ def rebin(
     left, top, right, bottom = box_ltrb or (0, 0, density.shape[1], density.shape[0])
     first_row, first_column = int(top), int(left)
     window = density[first_row : math.ceil(bottom), first_column : math.ceil(right)]
-    down = _overlaps(top - first_row, bottom - first_row, size_hw[0], window.shape[0])
-    across = _overlaps(left - first_column, right - first_column, size_hw[1], window.shape[1])
+    down = overlaps(top - first_row, bottom - first_row, size_hw[0], window.shape[0])
+    across = overlaps(left - first_column, right - first_column, size_hw[1], window.shape[1])
     return np.ascontiguousarray((across @ (down @ window).T).T)
 
 
-def _overlaps(start: float, stop: float, bins: int, cells: int) -> scipy.sparse.csr_array:
+def overlaps(start: float, stop: float, bins: int, cells: int) -> scipy.sparse.csr_array:
     """How much of each unit cell lies in each of the equal bins between `start` and `stop`.
 
     This runs twice for every training crop and holds the GIL, so it makes as few NumPy calls as it can.

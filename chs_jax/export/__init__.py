@@ -1,0 +1,1 @@
+"""A model as one ONNX file, derived from the traced Flax network."""
