@@ -2,7 +2,7 @@
 
     python main.py --config=configs/accurate.py --config.data.source=DOWNLOADS
 
-docs/model.md lists the downloads, and says how long it takes.
+docs/datasets.md lists the downloads. No model from this recipe ships yet, and its scores have not been measured.
 """
 
 from ml_collections import ConfigDict
