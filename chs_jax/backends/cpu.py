@@ -19,6 +19,8 @@ class CPUArithmetic(FusedArithmetic):
 
     def convolve(self, inputs: Array, kernel: Array, dilation: int = 1, stride: int = 1) -> Array:
         size, (height, width) = len(kernel), inputs.shape[1:3]
+        if (size, stride) == (1, 1):  # A product's gradients are about three times as fast as a convolution's.
+            return inputs @ kernel[0, 0]
         # On a tiny map some taps see only padding, so their gradient is zero. Winograd would leave rounding noise
         # there, which Adam scales up into full steps.
         if (size, stride) == (3, 1) and min(height, width) > dilation:

@@ -47,6 +47,10 @@ def test_stride_2_equals_jax_s_own(size):
     assert_same_value_and_gradients(functools.partial(convolve, stride=2), theirs, (2, 6, 10, 4), (size, size, 4, 5))
 
 
+def test_1x1_equals_jax_s_own():
+    assert_same_value_and_gradients(convolve, plain, (2, 5, 3, 4), (1, 1, 4, 6))
+
+
 def test_taps_that_see_only_padding_get_no_gradient():
     inputs = jax.random.uniform(jax.random.key(0), (2, 2, 2, 4))
     gradient = jax.grad(lambda kernel: convolve(inputs, kernel, 2).sum())(jax.numpy.ones((3, 3, 4, 4)))
