@@ -74,7 +74,8 @@ def keys_of(owner: Any) -> dict[str, dataclasses.Field[Any]]:
     """The owner's config keys, and the field of each."""
     fields = dataclasses.fields(owner)
     if owner is CHSNet:
-        fields = tuple(field for field in fields if field.name in architecture(CHSNet()))
+        keys = architecture(CHSNet())
+        fields = tuple(field for field in fields if field.name in keys)
     return {PREFIXES[owner] + field.name: field for field in fields}
 
 

@@ -103,12 +103,11 @@ def splits(datasets: Sequence[Dataset]) -> Splits:
     """
     joined: Splits = {split: [] for split in SPLITS}
     for dataset in datasets:
-        held_out = set()
-        if "validation" not in dataset.splits:
-            held_out = exact_tenth([item.name for item in dataset.splits.get("train", [])])
-        for split, items in dataset.splits.items():
-            for item in items:
-                joined.setdefault("validation" if split == "train" and item.name in held_out else split, []).append(
-                    item
-                )
+        own = dict(dataset.splits)
+        if "validation" not in own and (train := own.get("train")):
+            held_out = exact_tenth([item.name for item in train])
+            own["train"] = [item for item in train if item.name not in held_out]
+            own["validation"] = [item for item in train if item.name in held_out]
+        for split, items in own.items():
+            joined.setdefault(split, []).extend(items)
     return joined

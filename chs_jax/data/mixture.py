@@ -4,7 +4,7 @@ import collections
 from collections.abc import Mapping, Sequence
 
 from chs_jax.data.prepared import PreparedImage
-from tfds_builders.common.hold_out import first_by_hash
+from tfds_builders.common.hold_out import name_hash
 
 
 class Mixture:
@@ -32,5 +32,4 @@ class Mixture:
 
 def _mixed(items: Sequence[PreparedImage]) -> list[PreparedImage]:
     """In an order that is the same for every seed, and in which any first few are a fair sample."""
-    rank = {name: place for place, name in enumerate(first_by_hash([item.name for item in items], len(items)))}
-    return sorted(items, key=lambda item: rank[item.name])
+    return sorted(items, key=lambda item: name_hash(item.name))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -11,6 +11,7 @@ from tfds_builders.common.errors import InputError
 from tfds_builders.common.settings import FRACTION, NOT_NEGATIVE, POSITIVE, Settings
 
 PAPER_BATCH = 8
+Count = TypeVar("Count", int, Array)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,8 +25,11 @@ class RunLength:
     def total_crops(self) -> int:
         return self.crops_per_epoch * self.epochs
 
+    def epochs_ended(self, crops_seen: Count) -> Count:
+        return crops_seen // self.crops_per_epoch
+
     def progress(self, crops_seen: Int[Array, ""]) -> Float[Array, ""]:
-        return (crops_seen // self.crops_per_epoch) / self.epochs
+        return self.epochs_ended(crops_seen) / self.epochs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,9 +44,7 @@ class Schedule(Settings):
     freeze_statistics_at: Annotated[float, FRACTION] = 1.0
 
     def rate(self, crops_seen: Int[Array, ""], length: RunLength) -> Float[Array, ""]:
-        cosine = (
-            1 + jnp.cos(jnp.pi * (crops_seen // length.crops_per_epoch) / (self.cosine_epochs or length.epochs))
-        ) / 2
+        cosine = (1 + jnp.cos(jnp.pi * length.epochs_ended(crops_seen) / (self.cosine_epochs or length.epochs))) / 2
         warm_up = jnp.minimum((crops_seen + 1) / max(self.warmup_epochs * length.crops_per_epoch, 1), 1)
         return self.learning_rate * warm_up * (self.final_rate_ratio + (1 - self.final_rate_ratio) * cosine)
 

@@ -180,10 +180,8 @@ class Trainer:
     def _validation_is_due(self) -> bool:
         if not self._run.selection_items:
             return False
-        config, per_epoch = self._run.config, self._length.crops_per_epoch
-        epochs_ended = range(
-            (self._crops_seen - self._run.batch_size) // per_epoch + 1, self._crops_seen // per_epoch + 1
-        )
+        config, ended = self._run.config, self._length.epochs_ended
+        epochs_ended = range(ended(self._crops_seen - self._run.batch_size) + 1, ended(self._crops_seen) + 1)
         return self._crops_seen >= self._length.total_crops or any(
             epoch % config.eval_every_epochs == 0 and epoch >= config.eval_from_epoch for epoch in epochs_ended
         )

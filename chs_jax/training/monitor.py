@@ -94,9 +94,7 @@ class Monitor:
         self._scalars(step, split, {"mae": scores["mae"], "rmse": scores["rmse"]})
         self._scalars(step, split, {f"mae/{part}": own["mae"] for part, own in parts.items()})
         details = ", ".join(f"{part} {own['mae']:.1f}" for part, own in parts.items())
-        log.info(
-            "Epoch %d: %s MAE %.1f (%s)", crops_seen // self._length.crops_per_epoch, split, scores["mae"], details
-        )
+        log.info("Epoch %d: %s MAE %.1f (%s)", self._length.epochs_ended(crops_seen), split, scores["mae"], details)
 
     def _scalars(self, step: int, group: str, values: Mapping[str, float]) -> None:
         if self._events:

@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import Collection
 
 
-def _hash(name: str) -> int:
+def name_hash(name: str) -> int:
     return int.from_bytes(hashlib.sha256(name.encode()).digest())
 
 
 def first_by_hash(names: Collection[str], count: int) -> list[str]:
-    return sorted(names, key=_hash)[:count]
+    return sorted(names, key=name_hash)[:count]
 
 
 def exact_tenth(names: Collection[str]) -> set[str]:
@@ -19,4 +19,4 @@ def exact_tenth(names: Collection[str]) -> set[str]:
 
 def tenth_of(name: str) -> int:
     """From 0 to 9, for a folder that grows: each name decides for itself, so adding images moves none."""
-    return _hash(name) % 10
+    return name_hash(name) % 10
