@@ -27,6 +27,7 @@ from chs_jax.learning.loss import Loss
 from chs_jax.learning.optimizer import Optimizer
 from chs_jax.learning.schedule import RunLength, Schedule, fit_batch
 from chs_jax.learning.step import StepSettings
+from chs_jax.model.encoders import ENCODERS
 from chs_jax.model.network import CHSNet
 from chs_jax.model.variables import Variables
 from chs_jax.training import hosts
@@ -85,7 +86,9 @@ class RunPlan:
         if not self.frozen:
             return None
         network, root = self.step.network, storage_path(self.config.data.cache or get_default_data_dir())
-        settings = (network.encoder, network.stride, self.augmentation, read(Recipe, self.config))
+        published = ENCODERS[network.encoder].pretrained
+        encoder = (network.encoder, published and published.frozen_sha256)
+        settings = (*encoder, network.stride, self.augmentation, read(Recipe, self.config))
         return FeatureMaker(network, self.frozen, root, settings)
 
     def resolved(self) -> dict[str, Any]:
