@@ -11,14 +11,14 @@ from chs_jax.config.defaults import default_config
 
 # Crops of each image.
 MIXTURE = {
-    "shanghaitech/part_a": 36.0,
-    "shanghaitech/part_b": 10.0,
+    "shanghaitech/part_a": 48.0,
+    "shanghaitech/part_b": 12.0,
     "scut_head": 1.0,
     "beijing_brt": 0.6,
     "hard_hats": 0.8,
-    "coco_sample": 6.0,
-    "flower_photos": 0.5,
-    "textures": 0.5,
+    "coco_sample": 8.0,
+    "flower_photos": 0.7,
+    "textures": 0.7,
 }
 
 
@@ -27,6 +27,7 @@ def get_config() -> ConfigDict:
     config.data.datasets = tuple(MIXTURE)
     config.data.weights = tuple(MIXTURE.values())
     config.data.fixed_crops = True
+    config.data.first_side = 768
     config.data.sigma = 8.0
     config.data.crop = 266
     config.data.min_scale = 0.6

@@ -13,6 +13,7 @@ from chs_jax.config.defaults import default_config
 def get_config() -> ConfigDict:
     config = default_config()
     config.data.datasets = ("shanghaitech/part_a", "shanghaitech/part_b")
+    config.data.first_side = 768
     config.data.sigma = 8.0
     config.data.crop = 448
     config.data.min_scale = 0.6

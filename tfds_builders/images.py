@@ -47,8 +47,11 @@ class ResizeRule:
         return round(size_wh[0] * scale), round(size_wh[1] * scale)
 
     def apply(self, image: Image.Image) -> Image.Image:
-        size_wh = self.size_for(image.size)
-        return image if size_wh == image.size else image.resize(size_wh, Image.Resampling.BICUBIC)
+        return resized(image, self.size_for(image.size))
+
+
+def resized(image: Image.Image, size_wh: tuple[int, int]) -> Image.Image:
+    return image if size_wh == image.size else image.resize(size_wh, Image.Resampling.BICUBIC)
 
 
 def read_image(source: ImageLike) -> Image.Image:

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from chs_jax.backends.bfloat16 import BFloat16Products
 from chs_jax.backends.cpu import CPUArithmetic
 from chs_jax.backends.fused import FusedArithmetic
 from chs_jax.backends.int8 import Int8Arithmetic
@@ -13,11 +14,12 @@ TRAINING_PRECISIONS = ("auto", "float32", "bfloat16")
 PRECISIONS = (*TRAINING_PRECISIONS, "int8")
 
 
-def for_this_device(network: CHSNet, precision: str | None = None) -> CHSNet:
+def for_this_device(network: CHSNet, precision: str | None = None, *, inference: bool = False) -> CHSNet:
     """The same network, for the same variables, with the fastest arithmetic that JAX's default device has.
 
     `precision` is one of `PRECISIONS`, or None to keep the network's `dtype`. "auto" is bfloat16 on a GPU or TPU, and
-    float32 on a CPU. On a CPU the result has no forward-mode derivatives, and in int8 it cannot train.
+    float32 on a CPU. For `inference` on a CPU with AVX-512 BF16, its matrix products take bfloat16 factors. On a CPU
+    the result has no forward-mode derivatives, and in int8 it cannot train.
 
     >>> network = chs_jax.for_this_device(chs_jax.CHSNet(stride=4), "bfloat16")
     >>> network.stride, network.dtype.name
@@ -27,9 +29,11 @@ def for_this_device(network: CHSNet, precision: str | None = None) -> CHSNet:
         raise InputError(f"precision must be one of {PRECISIONS}, not {precision!r}.")
     on_cpu = jax.default_backend() == "cpu"
     if precision == "int8":
-        if not (on_cpu and _has_vnni()):
+        if not (on_cpu and _cpu_has("AVX512VNNI")):
             raise InputError("int8 is known to be faster only on CPUs with AVX-512 VNNI. Leave the precision at auto.")
         return network.clone(dtype=jnp.dtype("float32"), arithmetic=Int8Arithmetic())
+    if precision == "auto" and inference and on_cpu and _cpu_has("AVX512BF16"):
+        return network.clone(dtype=jnp.dtype("float32"), arithmetic=BFloat16Products())
     if precision == "auto":
         precision = "float32" if on_cpu else "bfloat16"
     dtype = jnp.dtype(precision or network.dtype)
@@ -38,9 +42,9 @@ def for_this_device(network: CHSNet, precision: str | None = None) -> CHSNet:
     )
 
 
-def _has_vnni() -> bool:
-    try:  # NumPy keeps this private, so nothing but int8 may depend on it.
+def _cpu_has(feature: str) -> bool:
+    try:  # NumPy keeps this private, so only speed may depend on it.
         from numpy._core._multiarray_umath import __cpu_features__
-    except ImportError as error:
-        raise InputError("This NumPy does not say whether the CPU suits int8. Leave the precision at auto.") from error
-    return bool(__cpu_features__.get("AVX512VNNI"))
+    except ImportError:
+        return False
+    return bool(__cpu_features__.get(feature))

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -39,7 +38,15 @@ class FusedArithmetic(Arithmetic):
     def attention_weights(self, queries: Array, keys: Array, key_bias: Array | None) -> Array:
         return _attention_weights(self, queries, keys, key_bias)
 
-    def for_all_queries(self, attend: Callable[[Array], Array], queries: Array) -> Array:
+    def attend(self, queries: Array, keys: Array, values: Array, key_bias: Array | None) -> Array:
+        def attend(queries: Array) -> Array:
+            # Scaling the queries and dividing the result saves two passes over the much larger weights.
+            logits = self.matmul(queries * keys.shape[-1] ** -0.5, keys.swapaxes(2, 3), jnp.float32)
+            logits = logits if key_bias is None else logits + key_bias
+            weights = jnp.exp(logits - logits.max(axis=-1, keepdims=True))
+            mixed = self.matmul(weights.astype(values.dtype), values, jnp.float32)
+            return (mixed / weights.sum(axis=-1, keepdims=True)).astype(values.dtype)
+
         length = queries.shape[2]
         if (chunks := math.ceil(length / QUERY_CHUNK)) == 1:
             return attend(queries)

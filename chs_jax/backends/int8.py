@@ -6,27 +6,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int8
 
-from chs_jax.backends.cpu import CPUArithmetic
+from chs_jax.backends.bfloat16 import BFloat16Products
 from chs_jax.model.arithmetic import convolve
 
 
-class Int8Arithmetic(CPUArithmetic):
+class Int8Arithmetic(BFloat16Products):
     """3x3 convolutions in int8, and matrix products in bfloat16. No gradient passes its rounding."""
-
-    def matmul_precision(self, dtype: DTypeLike) -> str:
-        return "default"
 
     def convolve(self, inputs: Array, kernel: Array, dilation: int = 1, stride: int = 1) -> Array:
         if (len(kernel), stride) == (3, 1) and _pays_off(kernel):
             return _convolve_in_int8(inputs, kernel, dilation)
         return super().convolve(inputs, kernel, dilation, stride)
-
-    def matmul(self, left: Array, right: Array, result_dtype: DTypeLike | None = None) -> Array:
-        # A CPU is fast at bfloat16 only with a float32 result.
-        return super().matmul(left.astype(jnp.bfloat16), right.astype(jnp.bfloat16), jnp.float32)
 
 
 def _pays_off(kernel: Float[Array, "3 3 inputs outputs"]) -> bool:

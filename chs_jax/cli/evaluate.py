@@ -11,6 +11,7 @@ from chs_jax.cli.outputs import Output, guard_outputs
 from chs_jax.data.prepared import PreparedImage
 from chs_jax.evaluation.metrics import MIN_IMAGES_FOR_INTERVAL, predictions
 from chs_jax.evaluation.scores import (
+    MEAN,
     ImageScore,
     difference,
     images_in_words,
@@ -21,6 +22,7 @@ from chs_jax.evaluation.scores import (
     with_interval,
 )
 from chs_jax.predict.counter import Counter
+from chs_jax.weights.calibration import coverage
 from tfds_builders.common.errors import InputError
 from tfds_builders.preparing.records import UNLABELLED
 
@@ -45,7 +47,7 @@ def run(flags: argparse.Namespace) -> None:
         return
     scores = [list(score_images(own, inspection.labelled_items(items, flags.split))) for own, items in opened]
     summaries = [
-        {**summarise(own), "model": name, "trained_on": _trained_on(scorer, own)}
+        {**summarise(own), "model": name, "trained_on": _trained_on(scorer, own), "coverage": _coverage(scorer, own)}
         for name, (scorer, _), own in zip(names, opened, scores, strict=True)
     ]
     scope = {"split": flags.split, "left_out": len(inspection.labelled_items(splits, "all")) - len(scores[0])}
@@ -68,6 +70,11 @@ def run(flags: argparse.Namespace) -> None:
 
 def _trained_on(counter: Counter, scores: list[ImageScore]) -> int | None:
     return counter.model.count_trained_on(score.item.entry.image_digest for score in scores)
+
+
+def _coverage(counter: Counter, scores: list[ImageScore]) -> float | None:
+    counted, labelled = [score.counts[MEAN] for score in scores], [score.item.count for score in scores]
+    return coverage(counter.model.calibration, counted, labelled)
 
 
 def _caution(summaries: list[dict[str, Any]], split: str, left_out: int) -> None:

@@ -76,8 +76,8 @@ class _Once(argparse.Action):
 
 
 def _model_flags(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
-    meaning = "a workdir or a model folder (default: the bundled model)" + "; repeat it to compare models" * several
-    parser.add_argument("--model", action="append" if several else _Once, metavar="DIR", help=meaning)
+    meaning = "bundled (the default), accurate, a workdir or a model folder" + "; repeat it to compare models" * several
+    parser.add_argument("--model", action="append" if several else _Once, metavar="MODEL", help=meaning)
     parser.add_argument(
         "--encoder-weights", metavar="FILE", help="a copy of a frozen encoder's weights, in place of the download"
     )
@@ -97,7 +97,7 @@ def _counting_flags(parser: argparse.ArgumentParser, *, several: bool = False) -
         "--precision",
         choices=["auto", "float32", "bfloat16", "int8"],
         default="auto",
-        help="auto is bfloat16 on a GPU or TPU and float32 on a CPU; int8 is for CPUs",
+        help="auto is bfloat16 on a GPU or TPU and in the matrix products of a CPU that has it, and else float32; int8 is for CPUs",
     )
 
 

@@ -17,6 +17,7 @@ _CARRIED = (
     "data.crop",
     "loss.max_noise_ratio",
     "loss.max_blend",
+    "loss.squared_weight",
     "loss.pooled_weight",
     "loss.pooled_sides",
 )
@@ -59,7 +60,8 @@ def carried_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def defaults_from(model: Model, *, on_own_labels: bool) -> dict[str, Any]:
     settings = {f"model.{key}": value for key, value in architecture(model.network).items()}
-    settings |= {f"data.{key}": value for key, value in dataclasses.asdict(model.resize_rule).items()}
+    sizes = dataclasses.asdict(model.resize_rule) | dataclasses.asdict(model.zoom)
+    settings |= {f"data.{key}": value for key, value in sizes.items()}
     settings |= {"data.sigma": model.sigma, "loss.density_scale": model.density_scale}
     # For a model that carries no settings: a crop that its pictures fill.
     cell = model.network.cell

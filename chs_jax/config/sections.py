@@ -14,6 +14,7 @@ from chs_jax.learning.optimizer import Optimizer
 from chs_jax.learning.schedule import Schedule
 from chs_jax.model.network import CHSNet, architecture
 from chs_jax.weights.pretrained import PUBLISHED
+from chs_jax.weights.zoom import Zoom
 from tfds_builders.common.errors import InputError
 from tfds_builders.common.settings import NOT_NEGATIVE, POSITIVE, Rule, Settings, one_of
 from tfds_builders.custom_crowd.folder import LabelChoices
@@ -62,6 +63,7 @@ PREFIXES: dict[type, str] = {
     DataSources: "data.",
     LabelChoices: "data.",
     Recipe: "data.",
+    Zoom: "data.",
     Augmentation: "data.",
     CHSNet: "model.",
     Loss: "loss.",

@@ -7,7 +7,9 @@ from jaxtyping import UInt8
 from PIL import Image
 
 from chs_jax.weights.mask import Mask
-from tfds_builders.common.density import Density, Points
+from chs_jax.weights.zoom import Zoom
+from tfds_builders.common.density import Density, Points, rebin
+from tfds_builders.images import resized
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -22,6 +24,14 @@ class DecodedImage:
 
     def picture(self) -> Image.Image:
         return Image.fromarray(self.pixels)
+
+    def at_working_size(self, zoom: Zoom) -> "DecodedImage":
+        """As a model that counted it rightly would see it."""
+        size_wh = zoom.choose(self.size_wh, lambda _: self.density)
+        if size_wh == self.size_wh:
+            return self
+        points_xy = self.points_xy * np.divide(size_wh, self.size_wh)
+        return DecodedImage(np.asarray(resized(self.picture(), size_wh)), points_xy, rebin(self.density, size_wh[::-1]))
 
     def within(self, mask: Mask) -> "DecodedImage":
         mask.check_fits(self.size_wh)

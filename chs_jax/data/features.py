@@ -31,7 +31,8 @@ class FeatureMaker:
             largest = float(jnp.finfo(_STORED).max)
             return features.clip(-largest, largest).astype(_STORED)
 
-        self._encode, self._variables = jax.jit(encode), jax.device_put(variables, jax.local_devices()[0])
+        self._encode = jax.jit(encode)
+        self._variables = jax.device_put(network.arithmetic.prepared(variables), jax.local_devices()[0])
         self._folder = root / "chs_features" / hashlib.sha256(repr((_VERSION, settings)).encode()).hexdigest()[:12]
 
     def encoded(self, crop: Crop) -> Crop:

@@ -9,6 +9,7 @@ import tensorflow_datasets as tfds
 
 from chs_jax.data.decoded import DecodedImage
 from chs_jax.weights.mask import Mask
+from chs_jax.weights.zoom import Zoom
 from tfds_builders.common.buckets import StorageError, is_remote, storage_errors
 from tfds_builders.common.errors import InputError
 from tfds_builders.images import open_image, upright_rgb
@@ -38,6 +39,8 @@ class PreparedImage:
     records: Records = dataclasses.field(repr=False, compare=False)
     position: int = dataclasses.field(repr=False)
     mask: Mask | None = None
+    # For training. An image that is to be counted keeps its size, since the model chooses for itself.
+    zoom: Zoom | None = None
 
     @property
     def is_own(self) -> bool:
@@ -66,7 +69,8 @@ class PreparedImage:
 
     def read(self) -> DecodedImage:
         decoded = self.records.decode(self.position)
-        return decoded.within(self.mask) if self.mask else decoded
+        decoded = decoded.within(self.mask) if self.mask else decoded
+        return decoded.at_working_size(self.zoom) if self.zoom else decoded
 
 
 Splits = dict[str, list[PreparedImage]]

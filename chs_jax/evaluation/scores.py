@@ -104,6 +104,7 @@ def table_of(columns: Sequence[tuple[str, dict[str, Any]]]) -> list[list[str]]:
     """A row for each measure and a column for each titled summary, as text."""
     images = columns[0][1]["images"]
     interval = " (95% interval)" if columns[0][1]["mae_interval"] else ""
+    has_range = any(own.get("coverage") is not None for _, own in columns)
 
     def number(value: float | None, digits: int = 1) -> str:
         return "-" if value is None else f"{value:.{digits}f}"
@@ -115,6 +116,8 @@ def table_of(columns: Sequence[tuple[str, dict[str, Any]]]) -> list[list[str]]:
         for half in ("less", "more"):
             errors = own[f"{half}_crowded"] or {}
             texts[f"MAE / RMSE, {half} crowded half"] = f"{number(errors.get('mae'))} / {number(errors.get('rmse'))}"
+        if has_range:
+            texts["Labels within the 90% range"] = "-" if own.get("coverage") is None else f"{own['coverage']:.0%}"
         return texts
 
     by_column = [cells(own) for _, own in columns]

@@ -11,11 +11,12 @@ import numpy as np
 from jaxtyping import Array, Float
 from onnx import ModelProto, TensorProto, helper
 
-from chs_jax.export.translator import OPSET, Graph
+from chs_jax.export.translator import OPSET, Graph, Value
 from chs_jax.model.network import NEUTRAL_COLOUR, normalise
 from chs_jax.model.variables import merged
 from chs_jax.predict import tiles
 from chs_jax.weights.folder import Model
+from chs_jax.weights.zoom import Size, crowding
 from tfds_builders.common.errors import InputError
 from tfds_builders.images import MAX_PIXELS
 
@@ -25,8 +26,8 @@ MAX_WORKING_PIXELS = 6_000_000
 
 def as_onnx(model: Model, size_wh: tuple[int, int], name: str) -> ModelProto:
     """Its input `image` is uint8 RGB of exactly this size. Its outputs are `count` and `density`."""
-    (width, height), working_hw = size_wh, model.resize_rule.size_for(size_wh)[::-1]
-    if width * height > MAX_PIXELS or math.prod(working_hw) > MAX_WORKING_PIXELS:
+    (width, height), sizes_wh = size_wh, model.zoom.sizes(model.resize_rule.size_for(size_wh))
+    if width * height > MAX_PIXELS or math.prod(sizes_wh[-1]) > MAX_WORKING_PIXELS:
         raise InputError(
             f"{width}x{height} is too large for one graph, which counts at most {MAX_WORKING_PIXELS // 10**6} "
             "megapixels. Export a smaller size, and shrink or cut your pictures to it."
@@ -35,23 +36,37 @@ def as_onnx(model: Model, size_wh: tuple[int, int], name: str) -> ModelProto:
         model.mask.check_fits(size_wh)
     graph = Graph()
     pixels = graph.add("Cast", "image", to=TensorProto.FLOAT)
-    if working_hw != (height, width):
-        pixels = _resized(graph, pixels, working_hw)
-    graph.add("Identity", *graph.trace(functools.partial(_cells, model), pixels, (*working_hw, 3)), output="density")
+
+    def density_from(working_wh: Size, *larger: Size) -> Value:
+        """Chooses among these sizes as `Zoom.choose` does."""
+        shape = (*working_wh[::-1], 3)
+        working = pixels if working_wh == size_wh else _resized(graph, pixels, shape[:2])
+        (cells,) = graph.trace(functools.partial(_cells, model), working, shape)
+        if not larger:
+            return cells
+        (measured,) = graph.trace(lambda cells: crowding(cells, working_wh), cells, _grid_hw(model, working_wh))
+        is_crowded = graph.add("Greater", measured, np.array(model.zoom.max_crowding, np.float32))
+        return graph.either(is_crowded, lambda: density_from(*larger), lambda: cells)
+
+    graph.add("Identity", density_from(*sizes_wh), output="density")
     graph.add("ReduceSum", "density", keepdims=0, output="count")
 
-    grid_hw = [math.ceil(size / model.network.stride) for size in working_hw]
+    grid_hw = _grid_hw(model, *sizes_wh) if len(sizes_wh) == 1 else ("rows", "columns")
     tensor = helper.make_tensor_value_info
     inputs = [tensor("image", TensorProto.UINT8, (height, width, 3))]
     outputs = [tensor("count", TensorProto.FLOAT, ()), tensor("density", TensorProto.FLOAT, grid_hw)]
     exported = helper.make_model_gen_version(
-        helper.make_graph(graph.nodes, "chs", inputs, outputs, graph.constants),
+        helper.make_graph(graph.nodes, "chs", inputs, outputs, list(graph.constants.values())),
         opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name="chs-jax",
         producer_version=importlib.metadata.version("chs-jax"),
     )
     helper.set_model_props(exported, {"model": name, "terms": model.settings.get("licence") or "None are recorded."})
     return exported
+
+
+def _grid_hw(model: Model, working_wh: Size) -> tuple[int, ...]:
+    return tuple(math.ceil(size / model.network.stride) for size in working_wh[::-1])
 
 
 def _resized(graph: Graph, pixels: str, size_hw: tuple[int, ...]) -> str:

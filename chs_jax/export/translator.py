@@ -20,7 +20,8 @@ Value = np.ndarray | str
 class Graph:
     def __init__(self) -> None:
         self.nodes: list[NodeProto] = []
-        self.constants: list[TensorProto] = []
+        # By their contents, so that weights that several passes read are stored once.
+        self.constants: dict[Any, TensorProto] = {}
         self._numbers = itertools.count()
 
     def add(self, operator: str, *inputs: Value | Sequence[int], output: str | None = None, **attributes: Any) -> str:
@@ -29,17 +30,29 @@ class Graph:
         self.nodes.append(helper.make_node(operator, list(map(self._name, inputs)), [output], **attributes))
         return output
 
-    def trace(self, function: Callable[..., Any], name: str, shape: tuple[int, ...]) -> list[Value]:
-        """Appends `function` of the float32 tensor `name`, and returns its outputs."""
+    def trace(self, function: Callable[..., Any], value: Value, shape: tuple[int, ...]) -> list[Value]:
+        """Appends `function` of the float32 tensor `value`, and returns its outputs."""
         traced = jax.make_jaxpr(function)(jax.ShapeDtypeStruct(shape, np.float32))
-        return self._call(traced, [name])
+        return self._call(traced, [value])
+
+    def either(self, condition: str, if_true: Callable[[], Value], if_false: Callable[[], Value]) -> str:
+        """Appends a choice. Only the chosen function's nodes run. Each returns a float32 tensor."""
+        outer, branches = self.nodes, {}
+        for name, build in [("then_branch", if_true), ("else_branch", if_false)]:
+            self.nodes = []
+            result = helper.make_tensor_value_info(self.add("Identity", build()), TensorProto.FLOAT, None)
+            branches[name] = helper.make_graph(self.nodes, name, [], [result])
+        self.nodes = outer
+        return self.add("If", condition, output=None, **branches)
 
     def _name(self, value: Value | Sequence[int]) -> str:
         if isinstance(value, str):
             return value
         array = value if isinstance(value, np.ndarray) else np.array(value, np.int64)
-        self.constants.append(numpy_helper.from_array(array, f"constant_{next(self._numbers)}"))
-        return self.constants[-1].name
+        contents = (array.dtype, array.shape, array.tobytes())
+        if contents not in self.constants:
+            self.constants[contents] = numpy_helper.from_array(array, f"constant_{next(self._numbers)}")
+        return self.constants[contents].name
 
     def _call(self, closed: Any, inputs: Sequence[Value]) -> list[Value]:
         jaxpr = closed.jaxpr

@@ -1,13 +1,12 @@
 """The operations that a device may have a faster way to compute, each in its plain form."""
 
 import dataclasses
-from collections.abc import Callable
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Real
+from jaxtyping import Array, Float, PyTree, Real
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,11 +53,19 @@ class Arithmetic:
         logits = self.matmul(queries, keys.swapaxes(2, 3), jnp.float32) * keys.shape[-1] ** -0.5
         return jax.nn.softmax(logits if key_bias is None else logits + key_bias).astype(queries.dtype)
 
-    def for_all_queries(
-        self, attend: Callable[[Array], Array], queries: Float[Array, "batch attention_heads queries width"]
+    def attend(
+        self,
+        queries: Float[Array, "batch attention_heads queries width"],
+        keys: Float[Array, "batch attention_heads keys width"],
+        values: Float[Array, "batch attention_heads keys width"],
+        key_bias: Float[Array, " keys"] | None,
     ) -> Float[Array, "batch attention_heads queries width"]:
-        """For inference, where `attend` treats each query by itself."""
-        return attend(queries)
+        """For inference, where nothing else needs the weights."""
+        return self.matmul(self.attention_weights(queries, keys, key_bias), values)
+
+    def prepared(self, variables: PyTree) -> PyTree:
+        """The variables in the form that inference reads fastest. They give the same maps."""
+        return variables
 
 
 def convolve(

@@ -32,14 +32,12 @@ class SelfAttention(nn.Module):
             linear(name=name)(tokens).reshape(batch, length, self.attention_heads, -1).swapaxes(1, 2)
             for name in ("query", "key", "value")
         )
-
-        def attend(queries: Array) -> Array:
-            weights = arithmetic.attention_weights(queries, keys, key_bias)
-            return arithmetic.matmul(_drop(self, weights), values)
-
         # The mask is a bias of -inf, because XLA fuses an addition into the softmax but not a `where`.
         key_bias = None if is_real is None else jnp.where(is_real, 0, -jnp.inf)
-        mixed = attend(queries) if self.settings.train else arithmetic.for_all_queries(attend, queries)
+        if self.settings.train:
+            mixed = arithmetic.matmul(_drop(self, arithmetic.attention_weights(queries, keys, key_bias)), values)
+        else:
+            mixed = arithmetic.attend(queries, keys, values, key_bias)
         return linear(name="output")(mixed.swapaxes(1, 2).reshape(tokens.shape))
 
 

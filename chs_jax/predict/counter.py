@@ -1,5 +1,6 @@
 """Counts people in pictures of any size. Commands, validation and evaluation all count through here."""
 
+import functools
 import os
 from collections.abc import Iterable, Iterator
 
@@ -13,9 +14,10 @@ from chs_jax.predict.forward import TileRunner
 from chs_jax.predict.prediction import Prediction
 from chs_jax.weights.folder import Model
 from chs_jax.weights.locate import open_model
+from chs_jax.weights.zoom import Size
 from tfds_builders.common.errors import InputError
 from tfds_builders.common.threads import ordered_map, usable_cores
-from tfds_builders.images import ImageLike, read_image, snapshot
+from tfds_builders.images import ImageLike, read_image, resized, snapshot
 
 
 class NotFiniteError(InputError):
@@ -25,7 +27,7 @@ class NotFiniteError(InputError):
 def load(
     model: str | os.PathLike[str] | None = None, *, precision: str = "auto", encoder_weights: str | None = None
 ) -> "Counter":
-    """Opens a model folder, or the selected checkpoint of a workdir. Without one, the bundled model.
+    """Opens "bundled" (the default), "accurate", a model folder, or the selected checkpoint of a workdir.
 
     `encoder_weights` is a local copy of a frozen encoder's weights, which are otherwise downloaded once.
 
@@ -47,27 +49,34 @@ class Counter:
 
     def __init__(self, model: Model, *, precision: str = "auto") -> None:
         self.model = model = model.with_encoder()
-        self._run = TileRunner(for_this_device(model.network, precision), merged(model.variables, model.frozen))
+        network = for_this_device(model.network, precision, inference=True)
+        self._run = TileRunner(network, network.arithmetic.prepared(merged(model.variables, model.frozen)))
         # Enough to keep every device busy while others decode.
         self.threads = self._run.tiles_in_flight + (1 if jax.default_backend() == "cpu" else min(usable_cores(), 8))
 
     def predict(self, image: ImageLike) -> Prediction:
         """Counts the people in a file, its bytes, a PIL image, or an RGB uint8 array."""
         picture = read_image(image)
-        pixels = np.asarray(self.model.resize_rule.apply(picture))
-        if mask := self.model.mask:
-            mask.check_fits(picture.size)
-            maps = {head: cells * mask.touched(cells.shape) for head, cells in self._people(mask.blank(pixels)).items()}
-        else:
-            maps = self._people(pixels)
-        if not all(np.isfinite(cells).all() for cells in maps.values()):
-            raise NotFiniteError("The model's count is not finite, so its weights are damaged or have diverged.")
-        return Prediction((picture.height, picture.width), maps, self.model.calibration)
+        if self.model.mask:
+            self.model.mask.check_fits(picture.size)
+
+        @functools.cache
+        def at(size_wh: Size) -> Prediction:
+            maps = self._people(np.asarray(resized(picture, size_wh)))
+            return Prediction((picture.height, picture.width), maps, self.model.calibration)
+
+        return at(self.model.zoom.choose(self.model.resize_rule.size_for(picture.size), lambda size: at(size).cells))
 
     def predict_many(self, images: Iterable[ImageLike]) -> Iterator[Prediction]:
         """Yields predictions in order, decoding ahead and using every local device. `images` may reuse one buffer."""
         return ordered_map(self.predict, map(snapshot, images), self.threads)
 
     def _people(self, pixels: tiles.Pixels) -> tiles.Maps:
-        maps = tiles.Tiling.of(self.model.network, pixels.shape[:2]).run(self._run, pixels)
-        return {head: cells / np.float32(self.model.density_scale) for head, cells in maps.items()}
+        mask = self.model.mask
+        maps = tiles.Tiling.of(self.model.network, pixels.shape[:2]).run(
+            self._run, mask.blank(pixels) if mask else pixels
+        )
+        if not all(np.isfinite(cells).all() for cells in maps.values()):
+            raise NotFiniteError("The model's count is not finite, so its weights are damaged or have diverged.")
+        people = {head: cells / np.float32(self.model.density_scale) for head, cells in maps.items()}
+        return {head: cells * mask.touched(cells.shape) for head, cells in people.items()} if mask else people

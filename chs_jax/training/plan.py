@@ -33,6 +33,7 @@ from chs_jax.model.variables import Variables
 from chs_jax.training import hosts
 from chs_jax.weights.folder import Model
 from chs_jax.weights.mask import Mask
+from chs_jax.weights.zoom import Zoom
 from tfds_builders.common.buckets import storage_path
 from tfds_builders.common.errors import InputError
 from tfds_builders.preparing.records import Recipe
@@ -79,16 +80,19 @@ class RunPlan:
             sorted({*self.inherited_images, *(item.entry.image_digest for item in self.train_items)}),
             fine_tuning.carried_settings(flatten(self.config)),
             self.mask,
+            zoom=read(Zoom, self.config),
             frozen=self.frozen,
         )
 
     def feature_maker(self) -> FeatureMaker | None:
         if not self.frozen:
             return None
-        network, root = self.step.network, storage_path(self.config.data.cache or get_default_data_dir())
+        network = for_this_device(self.step.network, self.config.precision, inference=True)
+        root = storage_path(self.config.data.cache or get_default_data_dir())
         published = ENCODERS[network.encoder].pretrained
         encoder = (network.encoder, published and published.frozen_sha256)
-        settings = (*encoder, network.stride, self.augmentation, read(Recipe, self.config))
+        images = (read(Recipe, self.config), read(Zoom, self.config), self.mask and self.mask.encoded)
+        settings = (*encoder, *images, network.stride, self.augmentation)
         return FeatureMaker(network, self.frozen, root, settings)
 
     def resolved(self) -> dict[str, Any]:
@@ -119,6 +123,7 @@ def plan_run(config: ConfigDict) -> RunPlan:
     if not train_items or not (scored if config.select_on == "none" else selection_items):
         other = "test" if config.select_on == "test" else "validation"
         raise InputError(f"Training needs labelled images in the train and {other} splits of data.source.")
+    train_items = [dataclasses.replace(item, zoom=read(Zoom, config)) for item in train_items]
     mixture = Mixture(train_items, dict(zip(names, config.data.weights, strict=False)))
     if config.epochs is None:
         config = copy.deepcopy(config)

@@ -18,15 +18,16 @@ from chs_jax.model.loss import DENSITY_SCALE
 from chs_jax.model.network import CHSNet, architecture
 from chs_jax.model.variables import Variables, fits
 from chs_jax.replacing import replacing
-from chs_jax.weights.calibration import Calibration
+from chs_jax.weights.calibration import Bounds, Calibration
 from chs_jax.weights.mask import Mask
 from chs_jax.weights.pretrained import PUBLISHED, pretrained_encoder
+from chs_jax.weights.zoom import Zoom
 from tfds_builders.common.buckets import StorageError, is_remote, storage_errors
 from tfds_builders.common.density import SIGMA
 from tfds_builders.common.errors import InputError
 from tfds_builders.images import ResizeRule
 
-# Version 1 has no settings, mask, calibration or checksum.
+# Version 1 has no zoom, settings, mask, calibration or checksum.
 FORMAT_VERSION = 2
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
@@ -47,6 +48,7 @@ class Model:
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     mask: Mask | None = None
     calibration: Calibration | None = None
+    zoom: Zoom = dataclasses.field(default_factory=Zoom)
     # A frozen encoder's variables, once they have been fetched. They are not stored with the model.
     frozen: Variables = dataclasses.field(default_factory=dict, repr=False)
 
@@ -66,11 +68,12 @@ class Model:
             "architecture": architecture(self.network),
             "density_scale": self.density_scale,
             "resize_rule": dataclasses.asdict(self.resize_rule),
+            "zoom": dataclasses.asdict(self.zoom),
             "sigma": self.sigma,
             "trained_on": self.trained_on,
             "settings": dict(self.settings),
             "mask": self.mask and self.mask.encoded,
-            "calibration": self.calibration and dataclasses.asdict(self.calibration),
+            "calibration": self.calibration and [group._asdict() for group in self.calibration.groups],
             **({} if self.network.encoder in BUILT_IN else {_ENCODER_FILE: file_of(self.network.encoder)}),
         }
 
@@ -86,9 +89,10 @@ class Model:
             mask = Mask(description["mask"]) if description.get("mask") else None
             if mask:
                 mask.picture.load()
-            calibration = Calibration(**description["calibration"]) if description.get("calibration") else None
-            trained_on = description["trained_on"]
-            model = cls(network, variables, scale, resize_rule, sigma, trained_on, settings, mask, calibration)
+            groups = tuple(Bounds(**group) for group in description.get("calibration") or ())
+            calibration = Calibration(groups) if groups else None
+            trained_on, zoom = description["trained_on"], Zoom(**description.get("zoom", {}))
+            model = cls(network, variables, scale, resize_rule, sigma, trained_on, settings, mask, calibration, zoom)
         except _UnknownModelError:
             raise
         except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:

@@ -8,17 +8,18 @@ from chs_jax.weights.workdir import CHECKPOINTS, MODEL_FOLDER
 from tfds_builders.common.buckets import is_remote, names_in, storage_errors, storage_path
 from tfds_builders.common.errors import InputError
 
-BUNDLED = epath.Path(__file__).parent / "bundled"
+# The models that ship with the package.
+SHIPPED = {name: epath.Path(__file__).parent / name for name in ("bundled", "accurate")}
 
 
 def open_model(path: epath.PathLike | None) -> Model:
-    """Reads a model folder, or the selected checkpoint of a workdir. None and "bundled" mean the model that ships.
+    """Reads a model folder, or the selected checkpoint of a workdir. A name in `SHIPPED` comes first. None: "bundled".
 
     >>> open_model("bundled").network.stride
     8
     """
-    if path is None or path == "bundled":
-        return read_model(BUNDLED)
+    if path is None or path in SHIPPED:
+        return read_model(SHIPPED[str(path or "bundled")])
     folder = storage_path(path) if is_remote(path) else epath.Path(path).expanduser()
     with storage_errors(folder):
         names = names_in(folder)
@@ -32,6 +33,6 @@ def open_model(path: epath.PathLike | None) -> Model:
     if folder.suffix.lower() in (".pth", ".pt", ".tar"):
         raise InputError(f"{folder} is named like a PyTorch checkpoint. Make a model folder of it with `chs convert`.")
     raise InputError(
-        f"{folder} is not a model. Give a workdir, which holds {CHECKPOINTS}/, "
+        f"{folder} is not a model. Give {' or '.join(SHIPPED)}, a workdir, which holds {CHECKPOINTS}/, "
         f"or a model folder, which holds {DESCRIPTION_FILE}."
     )

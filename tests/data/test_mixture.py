@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import hashlib
 import itertools
 import json
@@ -15,7 +16,7 @@ from hypothesis import strategies as st
 
 import chs_jax
 from chs_jax.data import datasets, degrade
-from chs_jax.data.augment import Augmentation
+from chs_jax.data.augment import Augmentation, Crop
 from chs_jax.data.features import FeatureMaker
 from chs_jax.data.mixture import Mixture
 from chs_jax.data.pipeline import training_batches
@@ -23,8 +24,10 @@ from chs_jax.data.prepared import PreparedImage
 from chs_jax.model import ports
 from chs_jax.model.encoders.base import Pretrained
 from chs_jax.model.network import normalise
+from chs_jax.training.plan import plan_run
+from chs_jax.weights.mask import Mask
 from chs_jax.weights.pretrained import pretrained_encoder
-from tests.helpers import assert_same_end, crowd, save_crowd, tiny_flags
+from tests.helpers import TINY_RUN, assert_same_end, crowd, save_crowd, tiny_flags
 from tfds_builders.preparing.records import IndexEntry
 
 
@@ -94,6 +97,19 @@ def test_kept_features_are_those_of_the_crops_in_every_epoch_and_for_every_seed(
         kept = list(tmp_path.glob("chs_features/*/[!.]*"))
         assert len(kept) == 10
         kept[0].write_bytes(kept[0].read_bytes()[:100])  # The next pass has to make this one again.
+
+
+def test_another_mask_or_working_size_does_not_get_the_kept_features(weights, tmp_path):
+    recipe = TINY_RUN | {"model.encoder": "frozen", "encoder_weights": weights, "data.cache": str(tmp_path)}
+    run = plan_run(chs_jax.load_config("demo", recipe))
+    masked = [dataclasses.replace(run, mask=Mask.of(inside)) for inside in (np.eye(2) > 0, np.eye(2) == 0)]
+    zoomed = plan_run(chs_jax.load_config("demo", recipe | {"data.first_side": "64"}))
+
+    def kept(run, people):
+        crop = Crop(np.zeros((32, 32, 3), np.uint8), np.full((8, 8), people), None)
+        return run.feature_maker().kept("name", lambda: crop).people[0, 0]
+
+    assert [kept(own, number) for number, own in enumerate([run, *masked, zoomed, run])] == [0, 1, 2, 3, 0]
 
 
 @pytest.mark.slow

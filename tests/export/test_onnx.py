@@ -10,6 +10,7 @@ from chs_jax.model.variables import encoder_shapes
 from chs_jax.predict import tiles
 from chs_jax.weights.folder import Model
 from chs_jax.weights.mask import Mask
+from chs_jax.weights.zoom import Zoom, crowding
 from tests.helpers import TINY_NETWORK, crowd, random_variables, relative_error, write
 from tfds_builders.images import ResizeRule
 
@@ -51,6 +52,13 @@ def test_so_are_tiles_and_the_mask(counter, monkeypatch):
     monkeypatch.setattr(tiles, "MAX_TILE", 256)
     mask = Mask.of(np.tile(np.arange(300) < 170, (130, 1)))
     assert_counts_as_the_counter_does(dataclasses.replace(counter.model, mask=mask), (300, 130))
+
+
+@pytest.mark.parametrize("share_of_limit", [0.99, 1.01, 1000])
+def test_the_graph_chooses_the_working_size_as_the_counter_does(counter, share_of_limit):
+    first_pass = counter.predict(crowd(60, (256, 256))[0].resize((128, 128)))
+    zoom = Zoom(128, float(crowding(first_pass.cells, (128, 128)) / share_of_limit))
+    assert_counts_as_the_counter_does(dataclasses.replace(counter.model, zoom=zoom), (256, 256), tolerance=2e-3)
 
 
 def test_an_unknown_primitive_is_refused_by_name():

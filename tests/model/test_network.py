@@ -1,4 +1,5 @@
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -76,6 +77,19 @@ def test_starting_weights_have_the_paper_s_spread_and_stay_float32():
 def test_default_precision(monkeypatch, platform, dtype):
     monkeypatch.setattr(jax, "default_backend", lambda: platform)
     assert for_this_device(CHSNet(), "auto").dtype == jnp.dtype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("has_them", "precision", "inference"), list(itertools.product([True, False], ["auto", "float32"], [True, False]))
+)
+def test_a_cpu_takes_bfloat16_products_only_to_count_and_only_if_it_has_them(
+    monkeypatch, has_them, precision, inference
+):
+    monkeypatch.setitem(np._core._multiarray_umath.__cpu_features__, "AVX512BF16", has_them)
+    product = for_this_device(CHSNet(), precision, inference=inference).arithmetic.matmul(
+        jnp.array([1.001]), jnp.ones(1)
+    )
+    assert (product == 1) == (has_them and precision == "auto" and inference)
 
 
 @pytest.mark.parametrize("encoder", [name for name in BUILT_IN if not ENCODERS[name].is_frozen])

@@ -8,6 +8,7 @@ import pytest
 from flax import traverse_util
 
 from chs_jax import cross_head_loss
+from chs_jax.backends.bfloat16 import BFloat16Products
 from chs_jax.backends.cpu import CPUArithmetic
 from chs_jax.backends.fused import FusedArithmetic
 from chs_jax.backends.int8 import Int8Arithmetic
@@ -71,6 +72,14 @@ def test_maps_of_an_odd_size(variables, network_at, stride):
 def test_maps_in_low_precision(variables, dtype, arithmetic):
     network = authors_network(2).clone(dtype=dtype, arithmetic=arithmetic)
     assert_maps_match(jax.jit(network.apply)(variables, seeded.images(1, 107, 150)), "eval/stride2/107x150", 5e-2)
+
+
+def test_bfloat16_products_stay_close_and_prepared_variables_change_nothing(variables):
+    network, images = authors_network(2).clone(arithmetic=BFloat16Products()), seeded.images(1, 107, 150)
+    maps = jax.jit(network.apply)(variables, images)
+    assert_maps_match(maps, "eval/stride2/107x150", 2e-2)
+    for head, density in jax.jit(network.apply)(network.arithmetic.prepared(variables), images).items():
+        assert relative_error(density, maps[head]) < 1e-6
 
 
 def test_maps_with_padding(variables, network_at):

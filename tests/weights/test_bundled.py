@@ -5,7 +5,7 @@ from PIL import Image
 import chs_jax
 from chs_jax.config.loading import load_config
 from chs_jax.model.network import architecture
-from chs_jax.weights.locate import BUNDLED
+from chs_jax.weights.locate import SHIPPED
 from tests.helpers import crowd
 from tfds_builders.annotations import arrays
 from tfds_builders.common.sources import list_files
@@ -17,7 +17,7 @@ def bundled():
 
 
 def test_it_is_small_and_is_what_the_compact_config_trains(bundled):
-    assert sum(path.stat().length for path in BUNDLED.iterdir()) < 10e6
+    assert sum(path.stat().length for path in SHIPPED["bundled"].iterdir()) < 10e6
     assert architecture(bundled.model.network) == load_config("compact").model.to_dict()
 
 

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import re
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 import chs_jax
 from chs_jax.predict.heatmap import count_in_words
-from chs_jax.weights.calibration import MIN_IMAGES, Calibration
+from chs_jax.weights.calibration import MIN_IMAGES, Bounds, Calibration
 from chs_jax.weights.folder import write_model
 from tests.helpers import read_csv, save_crowd, tiny_flags
 
@@ -22,6 +23,16 @@ def test_the_range_holds_the_truth_nine_times_in_ten(images):
         low, high = Calibration.of(counted[1:], labelled[1:]).interval(counted[0])
         held.append(low <= labelled[0] <= high)
     assert np.mean(held) == pytest.approx(0.9, abs=0.02)
+
+
+def test_many_easy_pictures_do_not_narrow_the_range_of_crowds():
+    rng = np.random.default_rng(0)
+    counted = np.concatenate([rng.uniform(0, 1, 900), rng.lognormal(6, 0.5, 2100)])
+    labelled = np.round(counted * rng.lognormal(0, 0.2, 3000))
+    calibration = Calibration.of(counted[:1000], labelled[:1000])
+    low, high = np.transpose([calibration.interval(count) for count in counted[1000:]])
+    assert np.mean((low <= labelled[1000:]) & (labelled[1000:] <= high)) == pytest.approx(0.9, abs=0.07)
+    assert calibration.interval(0.2)[1] < 1
 
 
 def test_too_few_images_give_no_range():
@@ -49,7 +60,9 @@ def test_a_heat_map_claims_no_more_digits_than_it_knows(count, interval, words):
 def test_the_range_reaches_every_output(chs, counter, tmp_path):
     picture = save_crowd(tmp_path / "a.png")
     assert counter.predict(picture).interval is None
-    write_model(dataclasses.replace(counter.model, calibration=Calibration(0.9, 1.5)), tmp_path / "model")
+    write_model(
+        dataclasses.replace(counter.model, calibration=Calibration((Bounds(50, 0.9, 1.5),))), tmp_path / "model"
+    )
     result = chs_jax.load(tmp_path / "model").predict(picture)
     assert result.interval[1] == pytest.approx(1.5 * result.count + 5)
     for _ in range(2):
@@ -59,8 +72,19 @@ def test_the_range_reaches_every_output(chs, counter, tmp_path):
     assert [float(row["interval_low"]), float(row["interval_high"])] == pytest.approx(result.interval, abs=1e-3)
 
 
+@pytest.mark.parametrize(("high_ratio", "share"), [(1, 0), (100, 1)])
+def test_evaluating_says_how_often_the_range_holds(chs, counter, tmp_path, high_ratio, share):
+    too_low = dataclasses.replace(
+        counter.model, density_scale=1e9, calibration=Calibration((Bounds(0, 1, high_ratio),))
+    )
+    write_model(too_low, tmp_path)
+    flags = ["evaluate", "--config=demo", "--config.data.datasets=generated_crowds/tiny", f"--model={tmp_path}"]
+    assert chs(*flags, "--json").lines[0]["coverage"] == share
+    assert re.search(f"within the 90% range +{share:.0%}", chs(*flags).out)
+
+
 def test_a_run_is_calibrated_where_enough_images_are_held_out(chs, tmp_path, unbroken):
     assert chs_jax.load(unbroken).model.calibration is None
     assert chs(*tiny_flags(tmp_path, data__datasets="generated_crowds", select_on="none", epochs=1)).status == 0
     stored = json.loads((tmp_path / "model" / "model.json").read_text())["calibration"]
-    assert chs_jax.load(tmp_path).model.calibration == Calibration(**stored)
+    assert chs_jax.load(tmp_path).model.calibration == Calibration(tuple(Bounds(**group) for group in stored))

@@ -84,5 +84,7 @@ class Layer(nn.Module):
         attended = attention(norm(name="attention_norm")(tokens), None)
         tokens += self.param("attention_scale", nn.initializers.ones, (width,)) * attended
         hidden = dense(self.settings, 4 * width, _initial, "expand")(norm(name="feedforward_norm")(tokens))
-        contracted = dense(self.settings, width, _initial, "contract")(jax.nn.gelu(hidden, approximate=False))
+        # The exact GELU. JAX's own takes erfc, which is slower.
+        hidden = hidden / 2 * (1 + jax.lax.erf(hidden * 0.5**0.5))
+        contracted = dense(self.settings, width, _initial, "contract")(hidden)
         return tokens + self.param("feedforward_scale", nn.initializers.ones, (width,)) * contracted
