@@ -112,7 +112,7 @@ def main() -> None:
         )
         by_seed = (", ".join(f"{error:.1f}" for error in own.mean(axis=0)) for own in (without, with_it))
         changes = (with_it - without).mean(axis=1)
-        low, high = mean_interval(changes) or ()
+        low, high = mean_interval(changes) or (np.nan, np.nan)
         print(f"| {labels} | {measure} | {' | '.join(by_seed)} | {changes.mean():+.1f} ({low:+.1f} to {high:+.1f}) |")
 
 

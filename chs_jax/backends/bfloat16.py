@@ -19,7 +19,7 @@ class BFloat16Products(CPUArithmetic):
         return super().matmul(left.astype(jnp.bfloat16), right.astype(jnp.bfloat16), jnp.float32)
 
     def prepared(self, variables: PyTree) -> PyTree:
-        """Rounds the linear layers' kernels once. The layer that gives the density has one column, and is no product."""
+        """Rounds the linear layers' kernels once, but for the last, which has one column and is no product."""
         return jax.tree.map(
             lambda leaf: leaf.astype(jnp.bfloat16) if leaf.ndim == 2 and leaf.shape[1] > 1 else leaf, variables
         )

@@ -97,7 +97,7 @@ def _counting_flags(parser: argparse.ArgumentParser, *, several: bool = False) -
         "--precision",
         choices=["auto", "float32", "bfloat16", "int8"],
         default="auto",
-        help="auto is bfloat16 on a GPU or TPU and in the matrix products of a CPU that has it, and else float32; int8 is for CPUs",
+        help="auto uses bfloat16 where the hardware has it; float32 is exact; int8 is for CPUs",
     )
 
 

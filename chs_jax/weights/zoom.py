@@ -1,4 +1,4 @@
-"""Chooses the size at which a large picture is counted: small, unless its people would stand too close to tell apart."""
+"""Chooses the size at which a large picture is counted: small, unless its people would then stand too close."""
 
 import dataclasses
 import itertools
