@@ -34,5 +34,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-dev: pyproject.toml requirements.txt | $(BIN)/python
-	$(BIN)/pip install --quiet --no-compile --editable '.[dev,heic,onnx,video]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev,heic,onnx,serve,video]'
 	touch $@ .venv/.installed

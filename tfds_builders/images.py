@@ -33,6 +33,10 @@ _TURNS = {
 }
 
 
+class TooLargeError(InputError):
+    """The image has more than `MAX_PIXELS`."""
+
+
 @dataclasses.dataclass(frozen=True)
 class ResizeRule:
     """Brings the short side into [min_side, max_side]. A thin strip is enlarged only until it is 8 x min_side long."""
@@ -104,7 +108,7 @@ def exif_orientation(image: Image.Image) -> int:
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
-    _check_size(*image.size)
+    check_size(*image.size)
     image = pillow_gaps.decode(image)  # Pillow turns a TIFF upright as it loads, so read the tag only afterwards.
     if (orientation := exif_orientation(image)) != 1:
         # Not `exif_transpose`, which writes all tags out again and fails on any of the wrong type.
@@ -122,13 +126,14 @@ def _from_array(array: np.ndarray) -> Image.Image:
         raise InputError(
             f"The array has shape {array.shape}. Pass one image as (height, width, 3), with its channels last."
         )
-    _check_size(array.shape[1], array.shape[0])
+    check_size(array.shape[1], array.shape[0])
     return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
 
 
-def _check_size(width: int, height: int) -> None:
+def check_size(width: int, height: int) -> None:
     if not 0 < width * height <= MAX_PIXELS:
-        raise InputError(f"{width}x{height} is outside the limits of 1 pixel to {MAX_PIXELS // 10**6} megapixels.")
+        kind = TooLargeError if width * height else InputError
+        raise kind(f"{width}x{height} is outside the limits of 1 pixel to {MAX_PIXELS // 10**6} megapixels.")
 
 
 @contextlib.contextmanager
@@ -136,9 +141,10 @@ def _errors_named(name: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{name}: {error}") from error
+        error.args = (f"{name}: {error}",)
+        raise
     except Image.DecompressionBombError as error:
-        raise InputError(f"{name}: over the limit of {MAX_PIXELS // 10**6} megapixels. Shrink or cut it.") from error
+        raise TooLargeError(f"{name}: over the limit of {MAX_PIXELS // 10**6} megapixels. Shrink or cut it.") from error
     except UnidentifiedImageError as error:
         if name.lower().endswith(_HEIF_SUFFIXES) and not pillow_gaps.enable_heif():
             raise InputError(f"{name}: HEIC needs the `heic` extra: run `pip install pillow-heif`.") from error

@@ -7,7 +7,9 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
+
+from chs_jax.streams import SCHEMES, STANDARD_INPUT, Source, Stream, without_secrets
 
 _OVERRIDE = "--config."
 
@@ -24,7 +26,7 @@ def parse_flags(argv: Sequence[str]) -> argparse.Namespace:
                 parser.error(f"{word} needs a value: {word}=VALUE")
         else:
             rest.append(word)
-    if rest and rest[0].startswith("-") and rest[0] not in ("-h", "--help"):
+    if rest and rest[0].startswith("-") and rest[0] not in ("-h", "--help", "--version"):
         rest.insert(0, "train")
     flags = parser.parse_args(rest)
     if overrides and "config" not in flags:
@@ -33,8 +35,22 @@ def parse_flags(argv: Sequence[str]) -> argparse.Namespace:
     return flags
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(without_secrets(message))  # It may quote a stream's address.
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        import importlib.metadata  # As slow as all the rest of `--help`.
+
+        print(f"chs {importlib.metadata.version('chs-jax')}")
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="chs", description="Count people with CHS-Net. Without a command, train.")
+    parser = _Parser(prog="chs", description="Count people with CHS-Net. Without a command, train.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
@@ -43,7 +59,8 @@ def _parser() -> argparse.ArgumentParser:
         )
 
     _train_flags(command("train", "prepare the data, train or resume, and score the test split"))
-    _predict_flags(command("predict", "count the people in pictures, videos and folders"))
+    _predict_flags(command("predict", "count the people in pictures, videos, folders and live streams"))
+    _serve_flags(command("serve", "count on a web page, and over HTTP"))
     _evaluate_flags(command("evaluate", "score a model on a labelled split"))
     _audit_flags(command("audit", "list the regions whose labels are probably wrong, and duplicate photos"))
     _prepare_flags(command("prepare", "build the TFDS data set, and print what was found in it"))
@@ -102,7 +119,13 @@ def _counting_flags(parser: argparse.ArgumentParser, *, several: bool = False) -
 
 
 def _predict_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", type=_path, metavar="PATH", help="a picture, a video or a folder of them")
+    parser.add_argument(
+        "paths",
+        nargs="+",
+        type=_source,
+        metavar="PATH",
+        help="a picture, a video or a folder of them; or one of rtsp://..., http://..., /dev/video0 and -",
+    )
     _counting_flags(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object for each picture or frame")
     parser.add_argument("--csv", type=_output(".csv", ".txt"), metavar="FILE", help="also write a table")
@@ -110,6 +133,24 @@ def _predict_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--regions", type=_path, metavar="FILE", help='count in polygons: {"name": [[x, y], ...]}')
     parser.add_argument("--points", action="store_true", help="add the people's approximate positions")
     parser.add_argument("--interval", type=_seconds, default=0, metavar="SECONDS", help="count one frame this often")
+    parser.add_argument(
+        "--smooth", type=_seconds, default=0, metavar="SECONDS", help="average a video's counts over about so long"
+    )
+
+
+def _serve_flags(parser: argparse.ArgumentParser) -> None:
+    _counting_flags(parser)
+    parser.add_argument("--port", type=_port, default=8000, metavar="N", help="default: 8000; 0 takes a free one")
+    parser.add_argument(
+        "--host",
+        type=_name,
+        default="127.0.0.1",
+        metavar="ADDRESS",
+        help="where to listen (default: this machine only)",
+    )
+    parser.add_argument(
+        "--allow-host", action="append", default=[], metavar="NAME", help="a further name that the server goes by"
+    )
 
 
 def _inspection_flags(parser: argparse.ArgumentParser, default_split: str, rows: str) -> None:
@@ -169,6 +210,25 @@ def _path(text: str) -> Path:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
     return Path(os.path.expanduser(text))  # noqa: PTH111 - Path's own raises on a name like ~draft.jpg
+
+
+def _source(text: str) -> Source:
+    scheme = re.match(r"(\w+)://", text)
+    if scheme and scheme[1] not in SCHEMES:
+        raise argparse.ArgumentTypeError(f"an address must begin with one of {', '.join(SCHEMES)}, not {scheme[1]}")
+    return Stream(text) if scheme or text == STANDARD_INPUT or Stream(text).is_camera else _path(text)
+
+
+def _name(text: str) -> str:
+    if not text:  # A socket would take it for every address.
+        raise argparse.ArgumentTypeError("the address is empty")
+    return text
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**16:
+        raise argparse.ArgumentTypeError(f"expected a port from 0 to 65535, not {text!r}")
+    return int(text)
 
 
 def _output(*suffixes: str) -> Callable[[str], Path]:

@@ -15,6 +15,7 @@ from chs_jax.predict.counter import load
 from chs_jax.predict.files import FileCounter, Result
 from chs_jax.predict.regions import read_regions
 from chs_jax.predict.video import is_video
+from chs_jax.streams import Source
 from tfds_builders.common.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,8 @@ def run(flags: argparse.Namespace) -> int:
     paths = find_media(flags.paths)
     regions = read_regions(flags.regions) if flags.regions else {}
     sinks = chosen_sinks(flags, paths, regions)
-    guard_outputs([output for sink in sinks for output in sink.outputs], inputs=[*paths, flags.regions])
+    inputs = [path for path in (*paths, flags.regions) if isinstance(path, Path)]
+    guard_outputs([output for sink in sinks for output in sink.outputs], inputs)
     counter = load(flags.model, precision=flags.precision, encoder_weights=flags.encoder_weights)
     if counter.model.mask:
         log.info("This model counts only inside the mask that it was trained with.")
@@ -38,7 +40,7 @@ def run(flags: argparse.Namespace) -> int:
         for sink in sinks:
             stack.enter_context(sink.during_command())
         files = stack.enter_context(
-            contextlib.closing(FileCounter(counter, regions, flags.interval, prepare).count(paths))
+            contextlib.closing(FileCounter(counter, regions, flags.interval, flags.smooth, prepare).count(paths))
         )
         bar = stack.enter_context(tqdm(None, "Counting", total, leave=False, unit="image", disable=total == 1 or None))
         for path, results in files:
@@ -53,7 +55,7 @@ def run(flags: argparse.Namespace) -> int:
     return 1 if failures else 0
 
 
-def _write_file(path: Path, results: Iterable[Result], sinks: Sequence[Sink], bar: tqdm) -> None:
+def _write_file(path: Source, results: Iterable[Result], sinks: Sequence[Sink], bar: tqdm) -> None:
     with contextlib.ExitStack() as stack:
         for sink in sinks:
             stack.enter_context(sink.during_file(path))

@@ -53,8 +53,8 @@ def _filled_polygons(path: Path, splits: Splits) -> np.ndarray:
             "Give a black and white picture instead."
         )
     canvas = Image.new("1", (width, round(width * prepared.height / prepared.width)))
-    for polygon in read_regions(path).values():
-        ImageDraw.Draw(canvas).polygon(polygon.ravel().tolist(), fill=1)
+    for region in read_regions(path).values():
+        ImageDraw.Draw(canvas).polygon(region.corners_xy.ravel().tolist(), fill=1)
     return np.asarray(canvas)
 
 

@@ -61,7 +61,7 @@ def as_onnx(model: Model, size_wh: tuple[int, int], name: str) -> ModelProto:
         producer_name="chs-jax",
         producer_version=importlib.metadata.version("chs-jax"),
     )
-    helper.set_model_props(exported, {"model": name, "terms": model.settings.get("licence") or "None are recorded."})
+    helper.set_model_props(exported, {"model": name, "terms": model.terms})
     return exported
 
 

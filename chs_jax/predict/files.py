@@ -1,4 +1,4 @@
-"""Counts the people in picture and video files."""
+"""Counts the people in pictures, videos and streams."""
 
 import contextlib
 import dataclasses
@@ -6,13 +6,18 @@ import functools
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any, cast
 
 from PIL import Image
 
 from chs_jax.predict import video
+from chs_jax.predict.answers import RegionCount, count_regions
 from chs_jax.predict.counter import Counter
+from chs_jax.predict.live import read_stream
 from chs_jax.predict.prediction import Prediction
-from chs_jax.predict.regions import Polygon
+from chs_jax.predict.regions import Region
+from chs_jax.predict.smoothing import Smoother
+from chs_jax.streams import Source, Stream
 from tfds_builders.common.errors import InputError
 from tfds_builders.common.threads import ordered_futures, ordered_map
 from tfds_builders.images import read_image
@@ -22,11 +27,10 @@ from tfds_builders.images import read_image
 class Result:
     """The count of one picture, or of one frame of a video."""
 
-    path: Path
+    path: Source
     picture: Image.Image
     prediction: Prediction
-    # People in each named region.
-    regions: dict[str, float]
+    regions: dict[str, RegionCount]
     # None for a picture.
     frame: video.Frame | None = None
 
@@ -34,13 +38,15 @@ class Result:
 @dataclasses.dataclass(frozen=True)
 class FileCounter:
     counter: Counter
-    regions: Mapping[str, Polygon] = dataclasses.field(default_factory=dict)
+    regions: Mapping[str, Region] = dataclasses.field(default_factory=dict)
     # Seconds between the frames that are counted. 0: all of them.
     interval: float = 0
-    # Runs on the counting threads, in any order, before each result is yielded.
+    # The time constant of a video's moving average, in seconds. 0: each frame stands alone.
+    smoothing: float = 0
+    # Runs on worker threads, in any order, before each result is yielded.
     prepare: Callable[[Result], None] = lambda result: None
 
-    def count(self, paths: Iterable[Path]) -> Generator[tuple[Path, Iterator[Result]], None, None]:
+    def count(self, paths: Iterable[Source]) -> Generator[tuple[Source, Iterator[Result]], None, None]:
         """Yields each file in order, with its results. Reading those raises the file's error, and spares the others."""
         for are_videos, group in itertools.groupby(paths, video.is_video):
             if are_videos:
@@ -48,28 +54,48 @@ class FileCounter:
                     with contextlib.closing(self._count_video(path)) as results:
                         yield path, results
             else:
-                pictures = list(group)
+                pictures = cast(list[Path], list(group))
                 with contextlib.closing(ordered_futures(self._count, pictures, self.counter.threads)) as futures:
                     for path, future in zip(pictures, futures, strict=True):
                         yield path, (own.result() for own in [future])
 
-    def _count(self, path: Path, frame: video.Frame | None = None) -> Result:
-        picture = frame.picture if frame else read_image(path)
-        try:
-            prediction = self.counter.predict(picture)
-            regions = {name: prediction.count_in(polygon, f"region {name!r}") for name, polygon in self.regions.items()}
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from error
-        self.prepare(result := Result(path, picture, prediction, regions, frame))
+    def _count(self, path: Path) -> Result:
+        picture = read_image(path)
+        return self._result(path, picture, self._predict(path, picture))
+
+    def _count_video(self, path: Source) -> Generator[Result, None, None]:
+        each: Any = functools.partial(ordered_map, threads=self.counter.threads)
+        if isinstance(path, Stream):  # Reading ahead would make its frames wait.
+            frames, each = read_stream(path, self.interval), map
+        else:
+            frames = video.read_frames(path, self.interval)
+        frames, smooth = _of_one_size(frames, path) if self.regions else frames, Smoother(self.smoothing)
+        counted = each(lambda frame: (frame, self._predict(path, frame.picture)), frames)
+        smoothed = ((frame.picture, smooth(prediction, frame.seconds), frame) for frame, prediction in counted)
+        yield from each(lambda parts: self._result(path, *parts), smoothed)
+
+    def _predict(self, path: Source, picture: Image.Image) -> Prediction:
+        with _errors_about(path):
+            return self.counter.predict(picture)
+
+    def _result(
+        self, path: Source, picture: Image.Image, prediction: Prediction, frame: video.Frame | None = None
+    ) -> Result:
+        with _errors_about(path):
+            result = Result(path, picture, prediction, count_regions(prediction, self.regions), frame)
+        self.prepare(result)
         return result
 
-    def _count_video(self, path: Path) -> Generator[Result, None, None]:
-        frames = video.read_frames(path, self.interval)
-        frames = _of_one_size(frames, path) if self.regions else frames
-        yield from ordered_map(functools.partial(self._count, path), frames, self.counter.threads)
+
+@contextlib.contextmanager
+def _errors_about(path: Source) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
 
 
-def _of_one_size(frames: Iterable[video.Frame], path: Path) -> Iterator[video.Frame]:
+def _of_one_size(frames: Iterable[video.Frame], path: Source) -> Iterator[video.Frame]:
     sizes = set()
     for frame in frames:
         sizes.add(frame.picture.size)

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -15,6 +16,7 @@ from tfds_builders.common.density import Points, inside
 # The colour scale reads in people per square of this many of the picture's pixels.
 SCALE_SQUARE = 100
 _MIN_WIDTH, _MAX_SIDE = 480, 2048
+_DARK = (24, 24, 24)
 # The scale ends no lower than this many people spread over the picture, or noise in an empty scene would look hot.
 _FEWEST_PEOPLE_AT_PEAK = 100
 
@@ -23,28 +25,54 @@ def draw_heatmap(
     picture: Image.Image,
     prediction: Prediction,
     peak: float | None = None,
-    outlines: Iterable[Polygon] = (),
+    outlines: Mapping[str, Polygon] | None = None,
     points_xy: Points | None = None,
 ) -> Image.Image:
     """A new image: the density over the picture, above the count and a colour scale that ends at `peak`.
 
+    Each of `outlines` is labelled with its key.
+
     >>> picture = chs_jax.read_image("photo.jpg")
     >>> chs_jax.draw_heatmap(picture, chs_jax.load().predict(picture)).save("heatmap.png")
     """
-    scale = min(max(1, _MIN_WIDTH / picture.width), _MAX_SIDE / max(picture.size))
-    picture = picture.resize((max(1, round(picture.width * scale)), max(1, round(picture.height * scale))))
-    peak = peak or peak_of(prediction)
-    overlay = colour_over(picture, _per_square(prediction), peak)
-    draw = ImageDraw.Draw(overlay)
-    for polygon in outlines:
-        draw.line((scale * np.vstack([polygon, polygon[:1]])).ravel().tolist(), "white", width=2)
+    shown = at_drawing_size(picture)
+    scale, peak = shown.width / picture.width, peak or peak_of(prediction)
+    overlay = colour_over(shown, per_square(prediction), peak)
+    _draw_outlines(overlay, {label: scale * polygon for label, polygon in (outlines or {}).items()})
     if points_xy is not None:
         draw_points(overlay, scale * points_xy)
-    legend = _legend(max(picture.width, _MIN_WIDTH), *count_in_words(prediction.count, prediction.interval), peak)
+    legend = draw_legend(shown.width, prediction, peak)
     page = Image.new("RGB", (legend.width, overlay.height + legend.height))
     page.paste(overlay, ((page.width - overlay.width) // 2, 0))
     page.paste(legend, (0, overlay.height))
     return page
+
+
+def at_drawing_size(picture: Image.Image) -> Image.Image:
+    scale = min(max(1, _MIN_WIDTH / picture.width), _MAX_SIDE / max(picture.size))
+    return picture.resize((max(1, round(picture.width * scale)), max(1, round(picture.height * scale))))
+
+
+def _draw_outlines(canvas: Image.Image, outlines: Mapping[str, Polygon]) -> None:
+    draw = ImageDraw.Draw(canvas)
+    for polygon in outlines.values():
+        draw.line(np.vstack([polygon, polygon[:1]]).ravel().tolist(), "white", width=2)
+    for label, polygon in outlines.items():
+        font, on_one_line = _label_font(max(12, canvas.width // 48)), " ".join(label.split())
+        size_wh = np.array(font.getbbox(on_one_line)[2:])
+        # By the outline's top left corner, and inside the picture.
+        corner_xy = polygon[polygon.sum(axis=1).argmin()] + 6
+        x, y = np.maximum(np.minimum(corner_xy, canvas.size - size_wh - 6), 6)
+        draw.rectangle((x - 4, y - 2, x + size_wh[0] + 4, y + size_wh[1] + 4), _DARK)
+        draw.text((x, y), on_one_line, "white", font)
+
+
+@functools.cache
+def _label_font(size: int) -> ImageFont.FreeTypeFont:
+    """Pillow's own has no accents, Greek or Cyrillic, which users' names may hold."""
+    import matplotlib
+
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), size)
 
 
 def draw_points(canvas: Image.Image, points_xy: Points, radius: float = 2.5) -> None:
@@ -53,24 +81,27 @@ def draw_points(canvas: Image.Image, points_xy: Points, radius: float = 2.5) -> 
         draw.circle((x, y), radius, "magenta", "white")
 
 
-def peak_of(prediction: Prediction) -> float:
+def peak_of(prediction: Prediction, fewest_people: float = _FEWEST_PEOPLE_AT_PEAK) -> float:
     """Where this prediction's own colour scale ends."""
     squares = prediction.size_hw[0] * prediction.size_hw[1] / SCALE_SQUARE**2
-    return max(float(_per_square(prediction).max()), _FEWEST_PEOPLE_AT_PEAK / squares)
+    return max(float(per_square(prediction).max()), fewest_people / squares)
 
 
 def colour_over(picture: Image.Image, values: Float[np.ndarray, "rows columns"], peak: float) -> Image.Image:
     """Colours the picture by `values` from 0 to `peak`, and leaves it clear where they are near 0."""
-    levels = Image.fromarray((255 * np.clip(values / max(peak, 1e-12), 0, 1)).round().astype(np.uint8))
-    levels = levels.resize(picture.size, Image.Resampling.BILINEAR)
-    levels.putpalette(_palette().tobytes(), "RGBA")
-    colours = levels.convert("RGBA")
-    result = picture.copy()
+    colours, result = colour_layer(values, peak, picture.size), picture.copy()
     result.paste(colours, mask=colours)
     return result
 
 
-def _per_square(prediction: Prediction) -> Float[np.ndarray, "rows columns"]:
+def colour_layer(values: Float[np.ndarray, "rows columns"], peak: float, size_wh: tuple[int, int]) -> Image.Image:
+    levels = Image.fromarray((255 * np.clip(values / max(peak, 1e-12), 0, 1)).round().astype(np.uint8))
+    levels = levels.resize(size_wh, Image.Resampling.BILINEAR)
+    levels.putpalette(_palette().tobytes(), "RGBA")
+    return levels.convert("RGBA")
+
+
+def per_square(prediction: Prediction) -> Float[np.ndarray, "rows columns"]:
     pixels_per_cell = prediction.size_hw[0] * prediction.size_hw[1] / prediction.cells.size
     return prediction.cells * (SCALE_SQUARE**2 / pixels_per_cell)
 
@@ -99,9 +130,12 @@ def count_in_words(count: float, interval: tuple[float, float] | None) -> tuple[
     return f"About {rounded(count, round)} {noun}", f"likely {low} to {high}"
 
 
-def _legend(width: int, headline: str, subline: str, peak: float) -> Image.Image:
+def draw_legend(width: int, prediction: Prediction, peak: float) -> Image.Image:
+    """The count and the colour scale, to go below a picture of that width."""
+    headline, subline = count_in_words(prediction.count, prediction.interval)
+    width = max(width, _MIN_WIDTH)
     unit = width / 48
-    legend = Image.new("RGB", (width, round(4.6 * unit)), (24, 24, 24))
+    legend = Image.new("RGB", (width, round(4.6 * unit)), _DARK)
     draw = ImageDraw.Draw(legend)
     if subline:
         draw.text((unit, 1.5 * unit), headline, "white", ImageFont.load_default(2 * unit), "lm")

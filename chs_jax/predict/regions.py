@@ -4,7 +4,7 @@ import json
 import math
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -17,22 +17,50 @@ MAX_CORNERS = 5000
 Polygon = Float[np.ndarray, "corners 2"]
 
 
-def read_regions(path: str | os.PathLike[str]) -> dict[str, Polygon]:
-    """Reads JSON of the form {"name": [[x, y], ...]}, in pixels of the upright picture."""
+class Region(NamedTuple):
+    corners_xy: Polygon
+    # Of the ground that it shows, where the user knows it.
+    square_metres: float | None = None
+
+
+def read_regions(path: str | os.PathLike[str]) -> dict[str, Region]:
     try:
-        regions = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
+        return parse_regions(Path(path).read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read as JSON: {error.strerror}.") from error
+
+
+def parse_regions(text: str | bytes, origin: str) -> dict[str, Region]:
+    """Reads JSON of the form {"name": [[x, y], ...]}, in pixels of the upright picture.
+
+    A region with a known area is {"corners": [[x, y], ...], "square_metres": 25}.
+    """
+    try:
+        regions = json.loads(text, object_pairs_hook=_without_repeats)
         if not isinstance(regions, dict) or not regions:
             raise InputError('expected an object such as {"gate": [[0, 0], [200, 0], [200, 150]]}.')
-        return {name: as_polygon(corners, f"region {name!r}") for name, corners in regions.items()}
+        return {name: as_region(value, f"region {name!r}") for name, value in regions.items()}
     except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"{path} cannot be read as JSON: {getattr(error, 'strerror', error)}.") from error
+        raise InputError(f"{origin}: {error}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{origin} cannot be read as JSON: {error}.") from error
+
+
+def as_region(value: Any, title: str) -> Region:
+    if not isinstance(value, dict):
+        return Region(as_polygon(value, title))
+    if "corners" not in value or value.keys() - {"corners", "square_metres"}:
+        raise InputError(f'{title} must be a list of corners, or an object with "corners" and "square_metres".')
+    area = value.get("square_metres")
+    if area is not None and not (type(area) in (int, float) and 1e-3 <= area <= 1e9):
+        raise InputError(f"{title} must have from 0.001 to a billion square metres, as a number, not {area!r}.")
+    return Region(as_polygon(value["corners"], title), area)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     unique: dict[str, Any] = {}
     for name, value in pairs:
+        name.encode()  # JSON can hold half of a surrogate pair, which nothing could print or draw.
         if name in unique:
             raise InputError(f"the name {name!r} appears twice. Rename one.")
         unique[name] = value
@@ -42,7 +70,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def as_polygon(corners_xy: ArrayLike, title: str = "The polygon") -> Polygon:
     try:
         polygon = np.array(corners_xy, np.float64)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         polygon = np.zeros(0)
     if polygon.shape[1:] != (2,) or not 3 <= len(polygon) <= MAX_CORNERS or not (np.abs(polygon) < 1e9).all():
         raise InputError(f"{title} must be a list of 3 to {MAX_CORNERS} corners, each two numbers: [x, y].")

@@ -1,5 +1,6 @@
 """Reads the frames of a video that are due, upright, each with its number and its time."""
 
+import datetime
 import heapq
 import math
 import os
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from chs_jax.streams import Source, Stream
 from tfds_builders.common.errors import InputError
 
 VIDEO_SUFFIXES = (
@@ -27,10 +29,13 @@ class Frame(NamedTuple):
     number: int
     seconds: float
     picture: Image.Image
+    # Of a live stream: when the frame arrived, and the seconds without a connection since the frame before.
+    clock: datetime.datetime | None = None
+    gap: float = 0.0
 
 
-def is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES
+def is_video(source: Source) -> bool:
+    return isinstance(source, Stream) or source.suffix.lower() in VIDEO_SUFFIXES
 
 
 def read_frames(path: str | os.PathLike[str], interval: float = 0) -> Iterator[Frame]:
@@ -42,14 +47,19 @@ def read_frames(path: str | os.PathLike[str], interval: float = 0) -> Iterator[F
     try:
         # FFmpeg would read a name with a colon in it as a protocol.
         with Path(path).open("rb") as file, av.open(file, "r") as container:
-            if not container.streams.video:
-                raise InputError(f"{path}: there is no video in it.")
-            reader = _Reader(container, interval)
-            yield from reader.frames()
-            if fault := reader.fault():
-                raise InputError(f"{path}: {fault}")
+            yield from frames_of(container, Path(path), interval)
     except (av.FFmpegError, OSError) as error:
         raise InputError(f"{path}: cannot be read as video ({error.strerror}).") from error
+
+
+def frames_of(container: Any, source: Source, interval: float) -> Iterator[Frame]:
+    """As `read_frames`, for a recording that PyAV has opened."""
+    if not container.streams.video:
+        raise InputError(f"{source}: there is no video in it.")
+    reader = _Reader(container, interval)
+    yield from reader.frames()
+    if fault := reader.fault():
+        raise InputError(f"{source}: {fault}")
 
 
 class _Reader:
@@ -155,7 +165,7 @@ class _Reader:
                     self._due = (math.floor(seconds / self._interval + 1e-5) + 1 - 1e-6) * self._interval
                 if frame.is_corrupt:
                     self._note_damage(None)
-                yield Frame(self._number, seconds, _upright(frame, self._stream.sample_aspect_ratio or Fraction(1)))
+                yield Frame(self._number, seconds, upright_picture(frame, self._stream.sample_aspect_ratio))
 
     def _advance(self, frame: Any) -> float:
         """Numbers the frame, and returns its time."""
@@ -177,8 +187,8 @@ class _Reader:
         self._damaged_at.append(float(packet.pts * packet.time_base - self._start) if has_time else self._latest)
 
 
-def _upright(frame: Any, pixel_aspect: Fraction) -> Image.Image:
-    pixels = frame.to_ndarray(format="rgb24", width=round(frame.width * pixel_aspect))
+def upright_picture(frame: Any, pixel_aspect: Fraction | None) -> Image.Image:
+    pixels = frame.to_ndarray(format="rgb24", width=round(frame.width * (pixel_aspect or 1)))
     if (stored := frame.side_data.get("DISPLAYMATRIX")) is not None:
         # The matrix shows the pixel (x, y) at (ax + cy, bx + dy).
         (a, b), (c, d) = np.frombuffer(bytes(stored), np.int32).reshape(3, 3)[:2, :2].tolist()

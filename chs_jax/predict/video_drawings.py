@@ -1,14 +1,17 @@
-"""Writes the overlay video, and the plot of a count over time."""
+"""Writes the overlay video, and the plot of counts over time."""
 
+import array
+import collections
 import contextlib
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
-from chs_jax.predict.video import pyav
+from chs_jax.predict.video import Frame, pyav
 
 _TICK = Fraction(1, 90_000)
 
@@ -39,12 +42,42 @@ class VideoWriter(contextlib.AbstractContextManager["VideoWriter"]):
                 container.mux(self._stream.encode())
 
 
-def plot_counts(seconds: Sequence[float], counts: Sequence[float], path: Path) -> None:
-    from matplotlib.figure import Figure
+class CountPlot:
+    """A line for the whole picture and one for each region. They break where a stream was lost."""
 
-    figure = Figure(figsize=(8, 3.5), layout="constrained")
-    axes = figure.subplots()
-    axes.plot(seconds, counts, marker="." if len(counts) < 100 else None)
-    axes.set(xlabel="Time (s)", ylabel="People", ylim=(0, max(1.1 * max(counts), 1)))
-    axes.grid(alpha=0.3)
-    figure.savefig(path, format="png", dpi=120)
+    def __init__(self) -> None:
+        self._seconds, self._totals = array.array("d"), array.array("d")
+        self._regions: dict[str, array.array[float]] = collections.defaultdict(lambda: array.array("d"))
+        self._time_label = "Time (s)"
+
+    def add(self, frame: Frame, total: float, regions: Mapping[str, float]) -> None:
+        if frame.clock and not self._seconds:
+            self._time_label = f"Seconds since {frame.clock:%Y-%m-%d %H:%M:%S}"
+        if frame.gap:
+            self._append(frame.seconds, math.nan, dict.fromkeys(regions, math.nan))
+        self._append(frame.seconds, total, regions)
+
+    def _append(self, seconds: float, total: float, regions: Mapping[str, float]) -> None:
+        self._seconds.append(seconds)
+        self._totals.append(total)
+        for name, people in regions.items():
+            self._regions[name].append(people)
+
+    def save(self, path: Path) -> None:
+        """Writes nothing if there are no counts."""
+        if not self._seconds:
+            return
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(8, 3.5), layout="constrained")
+        axes, marker = figure.subplots(), "." if len(self._seconds) < 100 else None
+        lines = axes.plot(self._seconds, self._totals, "black", marker=marker)
+        for counts in self._regions.values():
+            lines += axes.plot(self._seconds, counts, marker=marker)
+        if self._regions:
+            legend = figure.legend(lines, ["Whole picture", *self._regions], loc="outside right upper")
+            for text in legend.get_texts():
+                text.set_parse_math(False)  # A name may hold dollar signs.
+        axes.set(xlabel=self._time_label, ylabel="People", ylim=(0, max(1.1 * max(self._totals), 1)))
+        axes.grid(alpha=0.3)
+        figure.savefig(path, format="png", dpi=120)

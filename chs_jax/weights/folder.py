@@ -58,6 +58,11 @@ class Model:
             return self
         return dataclasses.replace(self, frozen=pretrained_encoder(self.network, weights or PUBLISHED))
 
+    @property
+    def terms(self) -> str:
+        """On which the model may be used."""
+        return self.settings.get("licence") or "No terms of use are recorded."
+
     def count_trained_on(self, image_digests: Iterable[str]) -> int | None:
         return None if self.trained_on is None else sum(map(set(self.trained_on).__contains__, image_digests))
 

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -105,3 +106,27 @@ def test_a_region_outside_the_picture_is_refused(predict):
     outcome = predict(cases / "crowd.png", f"--regions={cases / 'regions_for_4k.json'}")
     assert (outcome.status, outcome.out) == (1, "")
     assert "region 'gate' covers no part" in outcome.err
+
+
+def test_a_region_with_an_area_gives_people_per_square_metre(predict):
+    corners = [[0, 0], [99, 0], [0, 99]]
+    write(Path("regions.json"), {"a": {"corners": corners, "square_metres": 2.5}, "b": corners})
+    for _ in range(2):  # The second run has to know the table as its own.
+        (line,) = predict(save_crowd("a.png"), "--regions=regions.json", "--json", "--csv=a.csv").lines
+    assert line["per_square_metre"] == {"a": line["regions"]["b"] / 2.5}
+    assert float(read_csv("a.csv")[0]["per_square_metre:a"]) == pytest.approx(line["per_square_metre"]["a"], abs=1e-3)
+    for wrong in [{"square_metres": 0}, {"square_metres": "2,5"}, {"square_metres": True}, {"area": 2}]:
+        write(Path("regions.json"), {"a": {"corners": corners} | wrong})
+        assert "metres" in predict("a.png", "--regions=regions.json").err
+
+
+def test_points_are_cut_short_only_on_a_terminal(predict, monkeypatch):
+    fields = predict(save_crowd("a.png"), "--points").out.split("\t")
+    assert len(fields) == 2 + round(float(fields[0])) > 7
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert predict("a.png", "--points").out.startswith("\t".join([*fields[:6], f"and {len(fields) - 6} more"]))
+
+
+def test_version(chs):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert chs("--version") == (0, f"chs {version}\n", "")

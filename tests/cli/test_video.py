@@ -1,3 +1,4 @@
+import itertools
 import os
 import signal
 from pathlib import Path
@@ -7,7 +8,7 @@ import pytest
 from PIL import Image
 
 from chs_jax.cli.sinks.printed import TextSink
-from chs_jax.predict import video
+from chs_jax.predict import heatmap, video
 from chs_jax.predict.video import read_frames
 from tests.helpers import ROOT, crowd, read_csv, relative_error, save_crowd, write
 
@@ -154,3 +155,19 @@ def test_sigterm_leaves_whole_files_and_spares_the_earlier_ones(predict, monkeyp
     assert {path: path.read_bytes() for path in earlier} == earlier
     assert len(read_csv("out/unfinished-1-a.csv")) == 4
     assert len(list(read_frames(next(Path("out").glob("unfinished-*.mp4"))))) == 4
+
+
+def test_smoothing_is_a_moving_average_by_time_and_keeps_the_regions_in_step(predict):
+    write(Path("regions.json"), {"all": [[0, 0], [256, 0], [256, 192], [0, 192]]})
+    flags = [save_video("a.mp4", [10, 150, 10, 10, 150]), "--json", "--regions=regions.json", "--interval=0.2"]
+    raw, smoothed = ([line["count"] for line in predict(*flags, *more).lines] for more in ([], ["--smooth=0.4"]))
+    kept = np.exp(-0.5)
+    assert smoothed == pytest.approx(list(itertools.accumulate(raw, lambda old, new: kept * old + (1 - kept) * new)))
+    assert [line["regions"]["all"] for line in predict(*flags, "--smooth=0.4").lines] == pytest.approx(smoothed)
+
+
+def test_the_overlay_keeps_one_colour_scale(predict, monkeypatch):
+    peaks, draw = [], heatmap.draw_legend
+    monkeypatch.setattr(heatmap, "draw_legend", lambda *parts: peaks.append(parts[-1]) or draw(*parts))
+    predict(save_video("a.mp4", [1, 150, 10]), "--heatmaps=out")
+    assert peaks == peaks[:1] * 3

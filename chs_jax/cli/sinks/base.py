@@ -3,10 +3,10 @@
 import abc
 import contextlib
 from collections.abc import Sequence
-from pathlib import Path
 
 from chs_jax.cli.outputs import Output
 from chs_jax.predict.files import Result
+from chs_jax.streams import Source
 
 
 class Sink(abc.ABC):
@@ -19,7 +19,7 @@ class Sink(abc.ABC):
     def during_command(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
 
-    def during_file(self, path: Path) -> contextlib.AbstractContextManager[object]:
+    def during_file(self, path: Source) -> contextlib.AbstractContextManager[object]:
         """Surrounds the writing of one input's results, and sees its error if it has one."""
         return contextlib.nullcontext()
 
@@ -32,11 +32,12 @@ class Sink(abc.ABC):
     def write(self, result: Result) -> None:
         """Takes the results in order."""
 
-    def _points(self, result: Result) -> list[list[float]]:
-        return result.prediction.points_xy.round(1).tolist() if self._has_points else []
-
 
 def origin_of(result: Result) -> dict[str, str | float]:
     """The fields that say which picture or frame was counted."""
-    frame = {"frame": result.frame.number, "time": round(result.frame.seconds, 6)} if result.frame else {}
-    return {"path": str(result.path), **frame}
+    fields: dict[str, str | float] = {"path": str(result.path)}
+    if frame := result.frame:
+        fields |= {"frame": frame.number, "time": round(frame.seconds, 6)}
+        if frame.clock:
+            fields |= {"clock": frame.clock.isoformat(timespec="milliseconds"), "gap": round(frame.gap, 3)}
+    return fields

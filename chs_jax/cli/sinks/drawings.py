@@ -1,10 +1,10 @@
 """A heat map for each picture, and an overlay and a plot for each video."""
 
-import array
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from PIL import Image
@@ -14,24 +14,32 @@ from chs_jax.cli.sinks.base import Sink
 from chs_jax.drawings import Drawing
 from chs_jax.predict.files import Result
 from chs_jax.predict.heatmap import draw_heatmap, peak_of
-from chs_jax.predict.regions import Polygon
+from chs_jax.predict.regions import Region
 from chs_jax.predict.video import is_video
-from chs_jax.predict.video_drawings import VideoWriter, plot_counts
+from chs_jax.predict.video_drawings import CountPlot, VideoWriter
 from chs_jax.replacing import replacing
+from chs_jax.streams import Source, Stream
+
+# A video's colour scale is set by its first frame, which may be empty. So it ends no lower than a crowd of this size.
+_FEWEST_PEOPLE_AT_PEAK = 1000
 
 
-def drawings_of(path: Path, folder: Path) -> list[Path]:
+def drawings_of(path: Source, folder: Path) -> list[Path]:
     """Where an input's heat map goes, then for a video its plot. A digest of the path keeps equal names apart."""
-    digest = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:10]
-    stem = os.fsencode(path.stem)[:200].decode(errors="ignore")
+    if isinstance(path, Stream):
+        identity, name = str(path), re.sub(r"\W+", "-", str(path)).strip("-") or "stdin"
+    else:
+        identity, name = str(path.resolve()), path.stem
+    digest = hashlib.sha256(os.fsencode(identity)).hexdigest()[:10]
+    stem = os.fsencode(name)[:200].decode(errors="ignore")
     endings = (Drawing.OVERLAY, Drawing.PLOT) if is_video(path) else (Drawing.HEATMAP,)
     return [folder / f"{stem}-{digest}{ending}" for ending in endings]
 
 
 class DrawingSink(Sink):
-    def __init__(self, folder: Path, paths: Sequence[Path], outlines: Sequence[Polygon], *, points: bool) -> None:
+    def __init__(self, folder: Path, paths: Sequence[Source], regions: Mapping[str, Region], *, points: bool) -> None:
         super().__init__(points=points)
-        self._folder, self._outlines = folder, outlines
+        self._folder, self._regions = folder, regions
         self.outputs = [Output(drawing) for path in paths for drawing in drawings_of(path, folder)]
 
     @contextlib.contextmanager
@@ -40,18 +48,17 @@ class DrawingSink(Sink):
         yield
 
     @contextlib.contextmanager
-    def during_file(self, path: Path) -> Iterator[None]:
+    def during_file(self, path: Source) -> Iterator[None]:
         if not is_video(path):
             yield
             return
-        self._seconds, self._counts, self._peak = array.array("d"), array.array("d"), 0.0
+        self._plot, self._peak = CountPlot(), 0.0
         overlay, plot = (replacing(target, keep_unfinished=True) for target in drawings_of(path, self._folder))
         with overlay as overlay_draft, plot as plot_draft, VideoWriter(overlay_draft) as self._writer:
             try:
                 yield
             finally:
-                if self._counts:
-                    plot_counts(self._seconds, self._counts, plot_draft)
+                self._plot.save(plot_draft)
 
     def prepare(self, result: Result) -> None:
         if not result.frame:
@@ -60,11 +67,12 @@ class DrawingSink(Sink):
 
     def write(self, result: Result) -> None:
         if result.frame:
-            self._peak = max(self._peak, peak_of(result.prediction))  # A scale that followed each frame would flicker.
+            self._peak = self._peak or peak_of(result.prediction, _FEWEST_PEOPLE_AT_PEAK)
             self._writer.write(self._draw(result, self._peak), result.frame.seconds)
-            self._seconds.append(result.frame.seconds)
-            self._counts.append(result.prediction.count)
+            people = {name: own.people for name, own in result.regions.items()}
+            self._plot.add(result.frame, result.prediction.count, people)
 
     def _draw(self, result: Result, peak: float | None = None) -> Image.Image:
         points_xy = result.prediction.points_xy if self._has_points else None
-        return draw_heatmap(result.picture, result.prediction, peak, self._outlines, points_xy)
+        outlines = {f"{name}: {result.regions[name]}": own.corners_xy for name, own in self._regions.items()}
+        return draw_heatmap(result.picture, result.prediction, peak, outlines, points_xy)

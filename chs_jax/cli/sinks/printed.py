@@ -3,23 +3,28 @@
 import json
 import sys
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
 from chs_jax.cli.outputs import printable
 from chs_jax.cli.sinks.base import Sink, origin_of
 from chs_jax.cli.sinks.drawings import drawings_of
+from chs_jax.predict.answers import json_fields, rounded_points
 from chs_jax.predict.files import Result
+
+_POINTS_ON_A_TERMINAL = 4
 
 
 class TextSink(Sink):
     def write(self, result: Result) -> None:
         fields = [f"{result.prediction.count:.1f}", str(result.path)]
-        fields += [f"{result.frame.seconds:.2f} s"] if result.frame else []
-        fields += [f"{name}: {count:.1f}" for name, count in result.regions.items()]
-        fields += [f"{x},{y}" for x, y in self._points(result)]
-        _print("\t".join(map(printable, fields)))
+        if frame := result.frame:
+            fields += [f"{frame.seconds:.2f} s", *([frame.clock.isoformat(timespec="seconds")] if frame.clock else [])]
+        fields += [f"{name}: {count}" for name, count in result.regions.items()]
+        points = [f"{x},{y}" for x, y in rounded_points(result.prediction)] if self._has_points else []
+        if sys.stdout.isatty() and (more := points[_POINTS_ON_A_TERMINAL:]):
+            points[_POINTS_ON_A_TERMINAL:] = [f"and {len(more)} more: add --csv=FILE for all"]
+        _print("\t".join(map(printable, fields + points)))
 
 
 class JsonSink(Sink):
@@ -28,15 +33,7 @@ class JsonSink(Sink):
         self._heatmaps = heatmaps
 
     def write(self, result: Result) -> None:
-        prediction, (width, height) = result.prediction, result.picture.size
-        fields: dict[str, Any] = {**origin_of(result), "count": prediction.count, "head_counts": prediction.head_counts}
-        fields |= {"width": width, "height": height}
-        if prediction.interval:
-            fields["interval"] = prediction.interval
-        if result.regions:
-            fields["regions"] = result.regions
-        if self._has_points:
-            fields["points"] = self._points(result)
+        fields = origin_of(result) | json_fields(result.prediction, result.regions, points=self._has_points)
         if self._heatmaps and not result.frame:
             fields["heatmap"] = str(*drawings_of(result.path, self._heatmaps))
         _print(json.dumps(fields))

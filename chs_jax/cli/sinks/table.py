@@ -9,14 +9,19 @@ from typing import Any
 from chs_jax.cli.outputs import Output
 from chs_jax.cli.sinks.base import Sink, origin_of
 from chs_jax.cli.tables import csv_rows
+from chs_jax.predict.answers import per_square_metre, rounded_points
 from chs_jax.predict.files import Result
 from chs_jax.predict.video import is_video
+from chs_jax.streams import Source
 
-_HEADER = rb'"path",("frame","time",)?"count"(,"(count_\w+|region:([^"]|"")*|interval_\w+|points)")+\r\n'
+_HEADER = (
+    rb'"path",("frame","time",("clock","gap",)?)?"count"'
+    rb'(,"(count_\w+|(region|per_square_metre):([^"]|"")*|interval_\w+|points)")+\r\n'
+)
 
 
 class TableSink(Sink):
-    def __init__(self, table: Path, paths: Sequence[Path], *, points: bool) -> None:
+    def __init__(self, table: Path, paths: Sequence[Source], *, points: bool) -> None:
         super().__init__(points=points)
         self._table, self.outputs = table, [Output(table, _HEADER)]
         # Where there is a video, a picture's row has these columns too, and leaves them empty.
@@ -30,9 +35,10 @@ class TableSink(Sink):
     def write(self, result: Result) -> None:
         row: dict[str, Any] = {**self._first_columns, **origin_of(result), "count": result.prediction.count}
         row |= {f"count_{head}": count for head, count in result.prediction.head_counts.items()}
-        row |= {f"region:{name}": count for name, count in result.regions.items()}
+        row |= {f"region:{name}": own.people for name, own in result.regions.items()}
+        row |= {f"per_square_metre:{name}": value for name, value in per_square_metre(result.regions).items()}
         if interval := result.prediction.interval:
             row["interval_low"], row["interval_high"] = interval
         if self._has_points:
-            row["points"] = json.dumps(self._points(result))
+            row["points"] = json.dumps(rounded_points(result.prediction))
         self._write_row(row)
