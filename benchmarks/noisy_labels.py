@@ -6,6 +6,7 @@ or have a fifth of their points damaged. Each run's last checkpoint is scored on
 """
 
 import argparse
+import contextlib
 import itertools
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,14 +15,18 @@ from typing import Any
 
 import jax
 import numpy as np
+from ml_collections import ConfigDict
 
 import chs_jax
 from chs_jax.allocator import keep_freed_memory
 from chs_jax.config.datasets import prepared_datasets
+from chs_jax.data.batch import Batch
+from chs_jax.data.pipeline import training_batches
 from chs_jax.data.prepared import PreparedImage
 from chs_jax.evaluation.metrics import grid_error, mean_interval
 from chs_jax.model.network import CHSNet, normalise
 from chs_jax.predict.tiles import Maps, Pixels, Tiling
+from chs_jax.training.plan import plan_run
 from chs_jax.weights.folder import Model
 from chs_jax.weights.locate import open_model
 from tfds_builders.common.density import Points
@@ -62,6 +67,23 @@ def write_folder(folder: Path, items: Sequence[PreparedImage], *, noisy: bool) -
         np.savetxt(stem.with_suffix(".txt"), damaged(image.points_xy, rng) if noisy else image.points_xy, "%.2f")
 
 
+def training_crops(config: ConfigDict) -> Batch:
+    """All of them, in the same order whatever their labels."""
+    run = plan_run(config)
+    sizes: Any = {"stride": run.step.network.stride, "batch_size": run.mixture.turns}
+    batches = training_batches(run.mixture, run.augmentation, seed=0, features=run.feature_maker(), **sizes)
+    with contextlib.closing(batches):
+        return next(batches)
+
+
+def unexplained_shares(model: Model, crops: Mapping[str, Batch]) -> list[float]:
+    """The squared error on the training crops against each set of labels, as a share of those labels' own squares."""
+    features = next(iter(crops.values())).inputs.astype(np.float32)
+    maps: Any = model.network.apply(model.variables, features, method=CHSNet.decode)
+    people = np.mean(list(maps.values()), axis=0) / model.density_scale
+    return [np.square(people - own.people).sum() / np.square(own.people).sum() for own in crops.values()]
+
+
 def errors_by_image(models: Mapping[str, Model], items: Sequence[PreparedImage]) -> Iterator[dict[str, list[float]]]:
     """Each model's absolute error of the count, and its GAME(3). The encoder runs once for all of them."""
     first = next(iter(models.values())).with_encoder()
@@ -93,7 +115,7 @@ def main() -> None:
     keep_freed_memory(training=True)
     (part_a,) = prepared_datasets(chs_jax.load_config("sha", {"data.source": flags.source, "data.sigma": "8"}))
     items = [part_a.splits["train"][index] for index in np.random.default_rng(0).permutation(300)]
-    seeds, models = range(flags.seeds), {}
+    seeds, models, crops = range(flags.seeds), {}, {}
     with tempfile.TemporaryDirectory() as scratch:
         for labels in _LABELS:
             write_folder(Path(scratch, labels), items[: 1 + _TRAINING_IMAGES], noisy=labels == "damaged")
@@ -103,6 +125,11 @@ def main() -> None:
             config = chs_jax.load_config("accurate", {key: str(value) for key, value in settings.items()})
             chs_jax.train(config, Path(scratch, name))
             models[name] = open_model(Path(scratch, name))
+            if labels not in crops:
+                crops[labels] = training_crops(config)
+    print(f"| Labels, ratio and seed | Training error against the labels {' | '.join(crops)} |")
+    for name, model in sorted(models.items()):
+        print(f"| {name} | {' | '.join(f'{share:.1%}' for share in unexplained_shares(model, crops))} |", flush=True)
     errors = list(errors_by_image(models, items[1 + _TRAINING_IMAGES :]))
     print("| Labels | Error | Without, by seed | With | With minus without (95% interval) |")
     for labels, (column, measure) in itertools.product(_LABELS, enumerate(("MAE", "GAME(3)"))):

@@ -26,8 +26,8 @@ class DecodedImage:
         return Image.fromarray(self.pixels)
 
     def at_working_size(self, zoom: Zoom) -> "DecodedImage":
-        """As a model that counted it rightly would see it."""
-        size_wh = zoom.choose(self.size_wh, lambda _: self.density)
+        """As a model that counted it rightly would see it, but never enlarged: that is left to the scale jitter."""
+        size_wh = min(zoom.choose(self.size_wh, lambda _: self.density), self.size_wh)
         if size_wh == self.size_wh:
             return self
         points_xy = self.points_xy * np.divide(size_wh, self.size_wh)

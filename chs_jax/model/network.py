@@ -118,7 +118,10 @@ class CHSNet(nn.Module):
         """From the encoder's features to each head's density. Here `valid_hw` is in the encoder's cells."""
         settings = self._layer_settings(train)
         with jax.default_matmul_precision(self.arithmetic.matmul_precision(self.dtype)):
-            features = nn.Dropout(self.feature_dropout, broadcast_dims=(1, 2), deterministic=not train)(features)
+            if train and self.feature_dropout:
+                factors = nn.Dropout(self.feature_dropout, deterministic=False)(jnp.ones_like(features[:, :1, :1]))
+                # Without the barrier, XLA would work out each channel's factor again for every cell.
+                features *= jax.lax.optimization_barrier(factors)
             if self.head_width:
                 features = ConvBlock(self.head_width, settings, self.neck_size, name="neck")(features, valid_hw)
             return {name: self._density(name, features, valid_hw, settings) for name in HEADS[self.heads]}

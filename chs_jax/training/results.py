@@ -45,15 +45,16 @@ def finish(run: RunPlan, start: Start, workdir: epath.Path, claim: Claim, stop: 
         return results
     info, variables = read_selected(workdir)
     model, split, items = run.model(variables), "+".join(run.scored), run.scored_items
-    log.info("Scoring the checkpoint of step %d on %d %s images", info.step, len(items), split)
     _export(model, info, workdir, claim)  # At once, so that a run that is stopped while scoring has its model.
-    scores = _score(model, items, split, run, stop)
     # Test images calibrate the range only where nothing else is held out.
-    held_out = run.selection_items or items
+    held_out, scores = run.selection_items or items, None
     if len(held_out) >= MIN_IMAGES:
-        own = scores if held_out == items else _score(model, held_out, run.config.select_on, run, stop)
+        own = _score(model, held_out, run.config.select_on if run.selection_items else split, run, stop)
         calibration = Calibration.of([image.counts[MEAN] for image in own], [item.count for item in held_out])
         _export(dataclasses.replace(model, calibration=calibration), info, workdir, claim)
+        scores = own if held_out == items else None
+    log.info("Scoring the checkpoint of step %d on %d %s images", info.step, len(items), split)
+    scores = scores or _score(model, items, split, run, stop)
     results = {
         **summarise(scores),
         "split": split,

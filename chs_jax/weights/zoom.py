@@ -1,4 +1,4 @@
-"""Chooses the size at which a large picture is counted: small, unless its people would then stand too close."""
+"""Chooses the size at which a picture is counted: small, unless its people would then stand too close."""
 
 import dataclasses
 import itertools
@@ -13,8 +13,8 @@ from tfds_builders.common.settings import POSITIVE, Settings
 Size = tuple[int, int]
 
 _STEP = 1.5
-# A pass that is less than this much smaller than the whole picture saves too little.
-_MIN_SAVING = 1.25
+# Passes that differ by less than this in size are not worth both.
+_MIN_STEP = 1.25
 _SQUARE = 100
 
 
@@ -26,19 +26,23 @@ class Zoom(Settings):
     first_side: Annotated[int | None, POSITIVE] = None
     # Over this `crowding`, a picture is counted again at the next size.
     max_crowding: Annotated[float, POSITIVE] = 20.0
+    # Whether a crowded picture that is smaller than `first_side` is counted again, enlarged towards it.
+    enlarge_crowded: bool = False
 
-    def sizes(self, full: Size) -> list[Size]:
-        """The sizes to try, from the smallest up to `full`."""
+    def sizes(self, full_wh: Size) -> list[Size]:
+        """The sizes to try, from the smallest up."""
         if self.first_side is None:
-            return [full]
-        scales = (self.first_side * _STEP**step / min(full) for step in itertools.count())
-        smaller = itertools.takewhile(lambda scale: scale * _MIN_SAVING < 1, scales)
-        return [*((round(full[0] * scale), round(full[1] * scale)) for scale in smaller), full]
+            return [full_wh]
+        first = self.first_side / min(full_wh)
+        rising = (first * _STEP**step for step in itertools.count())
+        scales = [*itertools.takewhile(lambda scale: scale * _MIN_STEP < 1, rising), 1]
+        scales += [min(first, _STEP)] if self.enlarge_crowded and first > _MIN_STEP else []
+        return [(round(full_wh[0] * scale), round(full_wh[1] * scale)) for scale in scales]
 
     def choose(self, full_wh: Size, people_at: Callable[[Size], Any]) -> Size:
-        """The first size at which the map of people is not too crowded, or else `full_wh`."""
-        roomy = (size for size in self.sizes(full_wh)[:-1] if crowding(people_at(size), size) <= self.max_crowding)
-        return next(roomy, full_wh)
+        """The first size at which the map of people is not too crowded, or else the largest."""
+        *smaller, largest = self.sizes(full_wh)
+        return next((size for size in smaller if crowding(people_at(size), size) <= self.max_crowding), largest)
 
 
 def crowding(people: Float[Any, "rows columns"], size_wh: Size) -> Float[Array, ""]:

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import chs_jax
+from chs_jax.data.decoded import DecodedImage
 from chs_jax.training.plan import plan_run
 from chs_jax.weights.folder import write_model
 from chs_jax.weights.zoom import Zoom, crowding
@@ -36,6 +37,15 @@ def test_crowding_is_that_of_the_crowd_and_not_of_the_empty_places(grid_hw):
 @pytest.mark.parametrize(("people", "size_wh"), [(100, (1024, 768)), (2500, (1536, 1152)), (9000, (2731, 2048))])
 def test_a_street_is_counted_small_and_a_stadium_large(people, size_wh):
     assert Zoom(768).choose((2731, 2048), lambda _: np.full((50, 50), people / 2500)) == size_wh
+
+
+def test_only_a_small_and_crowded_picture_is_enlarged_and_only_for_counting():
+    zoom, crowded = Zoom(768, enlarge_crowded=True), np.full((512, 640), 0.01, np.float32)
+    assert zoom.choose((640, 512), lambda _: crowded) == (960, 768)
+    assert zoom.choose((640, 512), lambda _: crowded / 100) == (640, 512)
+    assert (zoom.sizes((1024, 700)), zoom.sizes((4096, 2))) == ([(1024, 700)], [(4096, 2), (6144, 3)])
+    image = DecodedImage(np.zeros((512, 640, 3), np.uint8), np.zeros((0, 2)), crowded)
+    assert image.at_working_size(zoom) is image
 
 
 @pytest.mark.parametrize(("max_crowding", "rows"), [(1e9, 128), (1e-9, 256)])
