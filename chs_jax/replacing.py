@@ -15,7 +15,8 @@ log = logging.getLogger(__name__)
 def replacing(path: Path, *, keep_unfinished: bool = False) -> Iterator[Path]:
     """Yields a draft to write, which takes the place of `path` when the block ends. If none is written, `path` stays.
 
-    After an error the draft is deleted. With `keep_unfinished` it is kept, under another name if `path` exists.
+    After an error the draft is deleted. With `keep_unfinished` it is kept, under another name if `path` exists. So
+    is the draft of an earlier process that was killed, which may hold days of a camera's counts.
     """
     if path.exists() and not path.is_file():  # Such as /dev/stdout.
         yield path
@@ -23,6 +24,8 @@ def replacing(path: Path, *, keep_unfinished: bool = False) -> Iterator[Path]:
     path = path.resolve()  # A link stays a link.
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{os.fsdecode(os.fsencode(path.name)[-240:])}.partial")
+    if keep_unfinished and draft.exists():
+        log.warning("What an earlier command left unfinished is in %s", draft.replace(_unfinished_name(path)))
     draft.unlink(missing_ok=True)
     try:
         yield draft
@@ -32,9 +35,13 @@ def replacing(path: Path, *, keep_unfinished: bool = False) -> Iterator[Path]:
             draft.replace(path)
     except BaseException:
         if keep_unfinished and draft.exists():
-            others = (path.with_name(f"unfinished-{number}-{path.name}") for number in itertools.count(1))
-            free = next(name for name in itertools.chain([path], others) if not name.exists())
+            free = _unfinished_name(path) if path.exists() else path
             log.warning("The results so far are in %s", draft.replace(free))
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _unfinished_name(path: Path) -> Path:
+    names = (path.with_name(f"unfinished-{number}-{path.name}") for number in itertools.count(1))
+    return next(name for name in names if not name.exists())

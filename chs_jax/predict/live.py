@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import errno
 import functools
 import logging
 import queue
@@ -159,6 +160,8 @@ class _Receiver:
         return self._av.open(self._stream.address, format=kind, container_options=options, timeout=_SILENCE_SECONDS)
 
     def _reason(self, error: Any) -> str:
-        return (
-            f"no data for {_SILENCE_SECONDS:.0f} seconds" if isinstance(error, self._av.ExitError) else error.strerror
-        )
+        if isinstance(error, self._av.ExitError):
+            return f"no data for {_SILENCE_SECONDS:.0f} seconds"
+        if error.errno == errno.EIO and self._stream.address.startswith("https:"):  # FFmpeg says no more than that.
+            return "no secure connection; if the server has its own certificate, name that in SSL_CERT_FILE"
+        return error.strerror

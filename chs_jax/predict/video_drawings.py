@@ -26,7 +26,9 @@ class VideoWriter(contextlib.AbstractContextManager["VideoWriter"]):
 
     def write(self, picture: Image.Image, seconds: float) -> None:
         if self._stream is None:
-            container = pyav().open(f"file:{self._path}", "w", format="mp4")
+            # In fragments until it is closed, so that what a killed process leaves can be played.
+            options = {"movflags": "hybrid_fragmented"}
+            container = pyav().open(f"file:{self._path}", "w", format="mp4", container_options=options)
             self._stream = container.add_stream("libx264", options={"preset": "veryfast", "bf": "0"})
             encoder = self._stream.codec_context
             encoder.width, encoder.height = (size + size % 2 for size in picture.size)

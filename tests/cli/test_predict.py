@@ -130,3 +130,9 @@ def test_points_are_cut_short_only_on_a_terminal(predict, monkeypatch):
 def test_version(chs):
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert chs("--version") == (0, f"chs {version}\n", "")
+
+
+def test_the_rows_that_a_killed_command_left_are_kept(predict):
+    write(Path(".a.csv.partial"), "rows")
+    predict(save_crowd("a.png"), "--csv=a.csv")
+    assert (Path("unfinished-1-a.csv").read_text(), len(read_csv("a.csv"))) == ("rows", 1)
