@@ -1,4 +1,4 @@
-"""How far int8 counts lie from float32 ones: python -m benchmarks.int8 --model=DIR PICTURE..."""
+"""How far the default's and int8's counts lie from float32's: python -m benchmarks.int8 --model=DIR PICTURE..."""
 
 import argparse
 
@@ -14,14 +14,13 @@ def main() -> None:
     parser.add_argument("--model", default="bundled")
     flags = parser.parse_args()
     keep_freed_memory()
-    exact, rounded = (
-        np.array(
-            [result.count for result in chs_jax.load(flags.model, precision=precision).predict_many(flags.pictures)]
-        )
-        for precision in ("float32", "int8")
-    )
-    gaps = np.abs(rounded / exact - 1)
-    print(f"{len(gaps)} pictures: counts differ by {gaps.mean():.2%} on average, and by {gaps.max():.2%} at most")
+    counts = {}
+    for precision in ("float32", "auto", "int8"):
+        results = chs_jax.load(flags.model, precision=precision).predict_many(flags.pictures)
+        counts[precision] = np.array([result.count for result in results])
+    for precision in ("auto", "int8"):
+        gaps = np.abs(counts[precision] / counts["float32"] - 1)
+        print(f"{precision}, {len(gaps)} pictures: {gaps.mean():.2%} on average, and {gaps.max():.2%} at most")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from ml_collections import ConfigDict
 from chs_jax.config.checks import check
 from chs_jax.data.decoded import DecodedImage
 from chs_jax.data.pipeline import training_batches
-from chs_jax.evaluation.scores import summarise
+from chs_jax.evaluation.scores import ImageScore, summarise
 from chs_jax.learning.step import Metrics, TrainState
 from chs_jax.model.network import HEADS
 from chs_jax.model.variables import variable_shapes
@@ -61,11 +61,13 @@ def train(config: ConfigDict, workdir: epath.PathLike) -> dict[str, Any]:
                 record_start(run, workdir, held, stop)
             start = read_start(run, workdir)
             run = dataclasses.replace(run, inherited_images=start.trained_on)
+            validations = {}
             if not hosts.on_leader((workdir / RESULTS_FILE).exists):
                 with contextlib.closing(Trainer(run, workdir, held, stop, state)) as trainer:
                     del state
                     trainer.run_to_end(start.rehearsal_scenes)
-            return finish(run, start, workdir, held, stop)
+                validations = trainer.best_validation
+            return finish(run, start, workdir, held, stop, validations)
 
 
 def _starting_state(run: RunPlan, workdir: epath.Path) -> TrainState:
@@ -91,6 +93,8 @@ class Trainer:
         infos = hosts.on_leader(lambda: read_infos(workdir))
         self._resumed_from = infos[-1] if infos else None
         self._best = min((info.score for info in infos if info.score is not None), default=math.inf)
+        # By its step, if it was in this process. The end of the run then need not score those images again.
+        self.best_validation: dict[int, list[ImageScore]] = {}
         self._checkpoints = None
         if hosts.is_leader():
             self._checkpoints = Checkpoints(workdir, held, run.model({}).describe(), self._length.crops_per_epoch)
@@ -197,6 +201,8 @@ class Trainer:
         if by_image is None:
             return None
         scores = summarise(by_image)
+        if scores["mae"] < self._best:
+            self.best_validation = {self._step: by_image}
         self._monitor.validated(self._step, self._crops_seen, split, scores)
         return scores["mae"]
 

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 from etils import epath
@@ -39,8 +40,15 @@ _AMONG_TRAINING_FRAMES = (
 )
 
 
-def finish(run: RunPlan, start: Start, workdir: epath.Path, claim: Claim, stop: StopRequest) -> dict[str, Any]:
-    """Exports the selected checkpoint and scores it, unless that has been done."""
+def finish(
+    run: RunPlan,
+    start: Start,
+    workdir: epath.Path,
+    claim: Claim,
+    stop: StopRequest,
+    validations: Mapping[int, list[ImageScore]],
+) -> dict[str, Any]:
+    """Exports the selected checkpoint and scores it, unless that has been done. `validations` are by step."""
     if results := read_json(workdir / RESULTS_FILE):
         return results
     info, variables = read_selected(workdir)
@@ -49,7 +57,8 @@ def finish(run: RunPlan, start: Start, workdir: epath.Path, claim: Claim, stop: 
     # Test images calibrate the range only where nothing else is held out.
     held_out, scores = run.selection_items or items, None
     if len(held_out) >= MIN_IMAGES:
-        own = _score(model, held_out, run.config.select_on if run.selection_items else split, run, stop)
+        title = run.config.select_on if run.selection_items else split
+        own = validations.get(info.step) or _score(model, held_out, title, run, stop)
         calibration = Calibration.of([image.counts[MEAN] for image in own], [item.count for item in held_out])
         _export(dataclasses.replace(model, calibration=calibration), info, workdir, claim)
         scores = own if held_out == items else None
