@@ -58,13 +58,14 @@ def get_config() -> ConfigDict:
     config.optimizer.rule = "muon"
     config.optimizer.learning_rate = 1.5e-3
     config.optimizer.final_rate_ratio = 0.02
+    config.optimizer.cosine_epochs = 10
     config.optimizer.l2 = 0.0
     config.optimizer.warmup_epochs = 0.1
     config.optimizer.max_gradient_norm = 1.0
     config.optimizer.average_decay = 0.999
-    config.optimizer.freeze_statistics_at = 0.25
+    config.optimizer.freeze_statistics_at = 2.5 / 7
     config.licence = "Trained on photos that carry no stated licence or allow only research, so for research use only."
     config.batch_size = 16
-    config.epochs = 10
-    config.eval_from_epoch = 10
+    config.epochs = 7
+    config.eval_from_epoch = 7
     return config
