@@ -4,8 +4,10 @@ from PIL import Image
 
 import chs_jax
 from chs_jax.config.loading import load_config
+from chs_jax.config.sections import read
 from chs_jax.model.network import architecture
-from chs_jax.weights.locate import SHIPPED
+from chs_jax.weights.locate import SHIPPED, open_model
+from chs_jax.weights.zoom import Zoom
 from tests.helpers import crowd
 from tfds_builders.annotations import arrays
 from tfds_builders.common.sources import list_files
@@ -16,9 +18,13 @@ def bundled():
     return chs_jax.load()
 
 
-def test_it_is_small_and_is_what_the_compact_config_trains(bundled):
-    assert sum(path.stat().length for path in SHIPPED["bundled"].iterdir()) < 10e6
-    assert architecture(bundled.model.network) == load_config("compact").model.to_dict()
+@pytest.mark.parametrize(("name", "config_name"), [("bundled", "compact"), ("accurate", "accurate")])
+def test_it_is_small_has_a_range_and_is_what_its_config_trains(name, config_name):
+    model, config = open_model(name), load_config(config_name)
+    assert sum(path.stat().length for path in SHIPPED[name].iterdir()) < 10e6
+    assert architecture(model.network) == config.model.to_dict()
+    assert (model.zoom, model.terms) == (read(Zoom, config), config.licence)
+    assert model.calibration.interval(500)[0] < 500 < model.calibration.interval(500)[1]
 
 
 @pytest.mark.parametrize("colour", ["black", "white", "grey", "skyblue", "darkgreen", "red"])
