@@ -46,7 +46,8 @@ class Calibration:
     def interval(self, count: float) -> tuple[float, float]:
         counts, *ends = np.transpose(self.groups)
         ratios = (float(np.interp(np.log(count + _OFFSET), np.log(counts + _OFFSET), end)) for end in ends)
-        low, high = (ratio * (count + _OFFSET) - _OFFSET for ratio in ratios)
+        # People come in whole numbers, and a range from 0.1 to 0.6 could hold none.
+        low, high = (float(round(ratio * (count + _OFFSET) - _OFFSET)) for ratio in ratios)
         return max(min(low, count), 0.0), max(high, count)
 
 

@@ -22,7 +22,7 @@ def test_the_range_holds_the_truth_nine_times_in_ten(images):
         labelled = rng.poisson(counted * rng.lognormal(0, 0.2, images + 1))
         low, high = Calibration.of(counted[1:], labelled[1:]).interval(counted[0])
         held.append(low <= labelled[0] <= high)
-    assert np.mean(held) == pytest.approx(0.9, abs=0.02)
+    assert 0.88 < np.mean(held) < 0.94  # Rounding to whole people adds a little.
 
 
 def test_many_easy_pictures_do_not_narrow_the_range_of_crowds():
@@ -32,7 +32,7 @@ def test_many_easy_pictures_do_not_narrow_the_range_of_crowds():
     calibration = Calibration.of(counted[:1000], labelled[:1000])
     low, high = np.transpose([calibration.interval(count) for count in counted[1000:]])
     assert np.mean((low <= labelled[1000:]) & (labelled[1000:] <= high)) == pytest.approx(0.9, abs=0.07)
-    assert calibration.interval(0.2)[1] < 1
+    assert calibration.interval(0.2) in [(0, 0.2), (0, 1)]
 
 
 def test_too_few_images_give_no_range():
@@ -64,7 +64,7 @@ def test_the_range_reaches_every_output(chs, counter, tmp_path):
         dataclasses.replace(counter.model, calibration=Calibration((Bounds(50, 0.9, 1.5),))), tmp_path / "model"
     )
     result = chs_jax.load(tmp_path / "model").predict(picture)
-    assert result.interval[1] == pytest.approx(1.5 * result.count + 5)
+    assert result.interval[1] == round(1.5 * result.count + 5)
     for _ in range(2):
         (line,) = chs("predict", picture, f"--model={tmp_path / 'model'}", "--json", f"--csv={tmp_path}/a.csv").lines
     (row,) = read_csv(tmp_path / "a.csv")

@@ -1,3 +1,4 @@
+import huggingface_hub.constants
 import numpy as np
 import pytest
 from PIL import Image
@@ -8,7 +9,7 @@ from chs_jax.config.sections import read
 from chs_jax.model.network import architecture
 from chs_jax.weights.locate import SHIPPED, open_model
 from chs_jax.weights.zoom import Zoom
-from tests.helpers import crowd
+from tests.helpers import crowd, save_crowd
 from tfds_builders.annotations import arrays
 from tfds_builders.common.sources import list_files
 
@@ -51,3 +52,20 @@ def test_greyscale_crowds_of_thousands_from_another_data_set(bundled, real_data)
     ]
     assert len(ratios) == 3
     assert np.median(ratios) == pytest.approx(1, abs=0.4)
+
+
+@pytest.mark.slow
+def test_the_accurate_model_counts_a_crowd_and_no_blank_frame(optimising_compiler):
+    """As for the bundled model, the figure pins the weights."""
+    pytest.importorskip("transformers", reason="downloads DINOv2, as the tests that need transformers do")
+    accurate = chs_jax.load("accurate")
+    assert accurate.predict(crowd(160)[0]).count == pytest.approx(64.3, rel=0.01)
+    assert accurate.predict(Image.new("RGB", (64, 64), "skyblue")).interval[0] == 0
+
+
+def test_without_a_network_the_accurate_model_says_what_to_fetch(chs, tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    message = chs("predict", save_crowd(tmp_path / "a.png"), "--model=accurate").err
+    assert "facebook/dinov2-small/resolve/ed25f3a" in message
+    assert "--encoder-weights=FILE" in message
