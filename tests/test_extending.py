@@ -49,7 +49,7 @@ def own_model(tmp_path):
 
 
 def test_an_encoder_that_promises_nothing_is_neither_padded_nor_transposed(own_model):
-    counter, pixels = chs_jax.load(own_model), np.asarray(crowd(size_wh=(42, 70))[0])
+    counter, pixels = chs_jax.load(own_model, precision="float32"), np.asarray(crowd(size_wh=(42, 70))[0])
     exact = jax.jit(counter.model.network.apply)(counter.model.variables, normalise(pixels)[None])["conv"][0]
     assert relative_error(counter.predict(pixels).cells, exact / counter.model.density_scale) < 1e-5
 

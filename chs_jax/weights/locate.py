@@ -9,7 +9,8 @@ from tfds_builders.common.buckets import is_remote, names_in, storage_errors, st
 from tfds_builders.common.errors import InputError
 
 # The models that ship with the package.
-SHIPPED = {name: epath.Path(__file__).parent / name for name in ("bundled", "accurate")}
+BUNDLED = epath.Path(__file__).parent / "bundled"
+SHIPPED = {"bundled": BUNDLED, "accurate": BUNDLED.parent / "accurate"}
 
 
 def open_model(path: epath.PathLike | None) -> Model:
