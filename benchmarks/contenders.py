@@ -27,7 +27,7 @@ def ours(job: Job, precision: str) -> Work:
     from chs_jax.backends.choice import for_this_device
     from chs_jax.data.batch import Batch
     from chs_jax.learning.schedule import RunLength
-    from chs_jax.learning.step import StepSettings
+    from chs_jax.learning.step import NO_CONSTANTS, StepSettings
     from chs_jax.model.network import CHSNet
     from chs_jax.model.variables import initial_variables
     from chs_jax.predict.counter import Counter
@@ -44,11 +44,11 @@ def ours(job: Job, precision: str) -> Work:
     settings = StepSettings(for_this_device(network, precision), RunLength(10**6, epochs=2))
     halfway = dataclasses.replace(settings.initial_state(variables), crops_seen=jax.numpy.int32(10**6))
     mesh = parallel.mesh_of(jax.local_devices()[:1])
-    state = parallel.replicate(halfway, mesh)
+    state, step = parallel.replicate(halfway, mesh), parallel.parallel_step(settings, mesh)
 
     def train() -> float:
         nonlocal state
-        state, metrics = jax.block_until_ready(parallel.parallel_step(settings, mesh)(state, Batch(pixels, people)))
+        state, metrics = jax.block_until_ready(step(state, Batch(pixels, people), NO_CONSTANTS))
         return float(metrics.on_host()["loss"])
 
     return train

@@ -18,6 +18,7 @@ from benchmarks.roofline import Kernel, kernels
 from chs_jax.config.loading import load_config
 from chs_jax.data.batch import Batch
 from chs_jax.learning.schedule import fit_batch
+from chs_jax.learning.step import NO_CONSTANTS
 from chs_jax.model.variables import variable_shapes
 from chs_jax.predict.forward import forward_pass
 from chs_jax.training.parallel import Packed, mesh_of, parallel_step
@@ -54,7 +55,7 @@ def compile_programs(mesh: Mesh) -> dict[str, Any]:
     tiles = _array((mesh.size, *_PICTURE_HW, 3), jnp.uint8), _array((mesh.size, 2), jnp.int32)
     step, count = parallel_step(settings, mesh), forward_pass(settings.network, mesh)
     return {
-        f"Train step, {crops} crops of {side}": step.lower(state, batch).compile(),
+        f"Train step, {crops} crops of {side}": step.lower(state, batch, NO_CONSTANTS).compile(),
         "Count {}x{} on each".format(*_PICTURE_HW): count.lower(variables, *tiles).compile(),
     }
 

@@ -30,7 +30,7 @@ _FIRST_STEP, _STEPS = 100, 1000
 _SAMPLES_PER_SECOND = 500
 
 
-def free_step(settings: Any, state: Any, batch: Any) -> Any:
+def free_step(settings: Any, state: Any, batch: Any, constants: Any) -> Any:
     names = ("loss", "learning_rate", "people/labelled", "people/conv", "people/transformer")
     # It reads the batch, or JAX would not transfer it.
     return state, dict.fromkeys(names, 1 + batch.people[0, 0, 0] + batch.inputs[0, 0, 0, 0].astype(jnp.float32))

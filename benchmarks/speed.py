@@ -11,6 +11,7 @@ import resource
 import statistics
 import sys
 import time
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks import contenders
@@ -64,17 +65,31 @@ def _process() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def race(job: Job, entries: list[tuple[str, str]], rounds: int, *, on_cpu: bool) -> None:
+Processes = dict[tuple[str, str], ProcessPoolExecutor]
+
+
+@contextlib.contextmanager
+def warmed_up(entries: dict[Job, list[tuple[str, str]]], *, on_cpu: bool) -> Iterator[dict[Job, Processes]]:
+    """On an accelerator all compile at once. On a CPU they would only share the cores and add up their memory."""
     with contextlib.ExitStack() as stack:
-        processes = {entry: stack.enter_context(_process()) for entry in entries}
-        for (library, style), process in processes.items():
-            process.submit(_start, library, job, style, on_cpu).result()
-        laps = [{entry: process.submit(_time).result() for entry, process in processes.items()} for _ in range(rounds)]
-        peaks = {entry: process.submit(_peak_gigabytes).result() for entry, process in processes.items()}
-    seconds = {entry: statistics.median(lap[entry] for lap in laps) for entry in entries}
+        processes = {job: {entry: stack.enter_context(_process()) for entry in own} for job, own in entries.items()}
+        starts = (
+            process.submit(_start, library, job, style, on_cpu)
+            for job, own in processes.items()
+            for (library, style), process in own.items()
+        )
+        for start in starts if on_cpu else list(starts):
+            start.result()
+        yield processes
+
+
+def race(job: Job, processes: Processes, rounds: int) -> None:
+    print(f"\n{job.kind}: {job.batch} x {job.size_hw[0]}x{job.size_hw[1]}, stride {job.stride}", flush=True)
+    laps = [{entry: process.submit(_time).result() for entry, process in processes.items()} for _ in range(rounds)]
+    peaks = {entry: process.submit(_peak_gigabytes).result() for entry, process in processes.items()}
+    seconds = {entry: statistics.median(lap[entry] for lap in laps) for entry in processes}
     written = seconds["PyTorch", "as written"]
     tuned = min(own for (library, _), own in seconds.items() if library == "PyTorch")
-    print(f"\n{job.kind}: {job.batch} x {job.size_hw[0]}x{job.size_hw[1]}, stride {job.stride}")
     print(f"{'':<22}{'seconds':>9}{'peak GB':>9}{'vs as written':>15}{'vs tuned':>10}")
     for entry, own in seconds.items():
         ratios = f"{written / own:>14.2f}x{tuned / own:>9.2f}x"
@@ -101,10 +116,15 @@ def main() -> None:
         "train": Job("train", 2 if on_cpu else 8, (512, 512), flags.stride),
         "predict": Job("predict", 1, (768, 1024), flags.stride),
     }
+    entries = {}
     for kind in flags.jobs:
         precisions = ["float32" if on_cpu else "bfloat16"] + ["int8"] * (offers_int8 and kind == "predict")
         ours = [("chs-jax", precision) for precision in precisions] + [("bundled", precisions[0])] * (kind == "predict")
-        race(jobs[kind], peers + ours, flags.rounds, on_cpu=on_cpu)
+        entries[jobs[kind]] = peers + ours
+    for together in [{job: own} for job, own in entries.items()] if on_cpu else [entries]:
+        with warmed_up(together, on_cpu=on_cpu) as processes:
+            for job, own in processes.items():
+                race(job, own, flags.rounds)
 
 
 if __name__ == "__main__":

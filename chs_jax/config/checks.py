@@ -21,6 +21,8 @@ def check(config: ConfigDict) -> None:
         raise InputError(f"data.crop must be {encoder.tile}, the size that {network.encoder} always sees.")
     if encoder.is_frozen and config.encoder_weights == RANDOM:
         raise InputError(f"encoder_weights cannot be {RANDOM}, since {network.encoder} is never trained.")
+    if config.teacher and network.has_fixed_features:
+        raise InputError(f"teacher needs model.adapter_rank over 0, or an encoder other than {network.encoder}.")
     if config.loss.pooled_weight and any(side % network.stride for side in config.loss.pooled_sides):
         raise InputError(f"loss.pooled_sides must be multiples of model.stride, which is {network.stride}.")
     if config.data.rehearsal_probability and not config.init_from:

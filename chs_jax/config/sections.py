@@ -30,6 +30,8 @@ _DIFFERENT_NAMES = Rule("one or more different names", lambda names: 0 < len(nam
 class RunSettings(Settings):
     encoder_weights: str = PUBLISHED
     init_from: str | None = None
+    teacher: str | None = None
+    teacher_encoder_weights: str = PUBLISHED
     precision: Annotated[str, one_of(TRAINING_PRECISIONS)] = "auto"
     batch_size: Annotated[int | None, POSITIVE] = None
     # None: fitted to the number of images, as in fine-tuning.

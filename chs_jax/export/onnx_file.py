@@ -13,7 +13,6 @@ from onnx import ModelProto, TensorProto, helper
 
 from chs_jax.export.translator import OPSET, Graph, Value
 from chs_jax.model.network import NEUTRAL_COLOUR, normalise
-from chs_jax.model.variables import merged
 from chs_jax.predict import tiles
 from chs_jax.weights.folder import Model
 from chs_jax.weights.zoom import Size, crowding
@@ -86,7 +85,7 @@ def _cells(model: Model, pixels: Float[Array, "height width 3"]) -> Float[Array,
     tiling = tiles.Tiling.of(network, pixels.shape[:2])
     pixels = jnp.pad(pixels, [*tiling.margins, (0, 0)], mode="symmetric")
     batch = jnp.concatenate([pixels[None, rows.pixels, columns.pixels] for rows, columns in tiling.tiles])
-    maps: Any = network.apply(merged(model.variables, model.frozen), normalise(batch))
+    maps: Any = network.apply(model.whole_variables(), normalise(batch))
     people: Any = sum(maps.values()) / (len(maps) * model.density_scale)
     joined: Any = sum(
         jax.lax.pad(people[index] * (rows.weights[:, None] * columns.weights), 0.0, _around(tiling, rows, columns))

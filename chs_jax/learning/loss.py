@@ -56,6 +56,8 @@ class Loss(Settings):
     squared_weight: Annotated[float, NOT_NEGATIVE] = 1.0
     pooled_weight: Annotated[float, NOT_NEGATIVE] = 0.0
     pooled_sides: Annotated[tuple[int, ...], SIZES] = (32, 128)
+    # In a run with a `teacher`, its share of the target. The labels have the rest.
+    teacher_share: Annotated[float, FRACTION] = 0.5
     terms: Annotated[tuple[Callable[[LossInputs], Array], ...], _TERMS] = ()
 
     def __post_init__(self) -> None:

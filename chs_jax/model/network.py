@@ -45,6 +45,7 @@ class CHSNet(nn.Module):
         frozen_statistics: Whether BatchNorm keeps to its running statistics in training too.
         neck_size: The kernel's side in the block that reaches `head_width`.
         feature_dropout: The share of the encoder's channels that training drops from each crop.
+        adapter_rank: The rank of the updates that training learns for a frozen encoder's linear layers. 0: none.
 
     >>> network, images = chs_jax.CHSNet(stride=8), jnp.zeros((1, 64, 96, 3))
     >>> maps, variables = jax.eval_shape(network.init_with_output, jax.random.key(0), images)
@@ -71,6 +72,7 @@ class CHSNet(nn.Module):
     arithmetic: Arithmetic = dataclasses.field(default_factory=Arithmetic)
     neck_size: Annotated[int, one_of((1, 3))] = 3
     feature_dropout: Annotated[float, UNDER_ONE] = 0.0
+    adapter_rank: Annotated[int, NOT_NEGATIVE] = 0
 
     def __call__(
         self,
@@ -149,6 +151,11 @@ class CHSNet(nn.Module):
         """Image pixels along the side of one of the encoder's cells."""
         return ENCODERS[self.encoder].cell
 
+    @property
+    def has_fixed_features(self) -> bool:
+        """Whether training changes nothing in `encode`, which can then run in the input pipeline."""
+        return ENCODERS[self.encoder].is_frozen and not self.adapter_rank
+
     def __post_init__(self) -> None:
         check_fields(self)
         if (encoder := ENCODERS.get(self.encoder)) is None:
@@ -158,6 +165,8 @@ class CHSNet(nn.Module):
             raise InputError(f"stride must be {strides.wanted}, not {self.stride!r}.")
         if self.frozen_stages and not encoder.stages:
             raise InputError(f"frozen_stages must be 0, since the encoder {self.encoder!r} names no stages.")
+        if self.adapter_rank and not encoder.is_frozen:
+            raise InputError(f"adapter_rank must be 0, since the encoder {self.encoder!r} is trained itself.")
         if (width := self.head_width or encoder.width(self.encoder_widths)) % self.attention_heads:
             raise InputError(f"attention_heads must divide the heads' width, {width}.")
         super().__post_init__()

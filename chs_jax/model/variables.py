@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import traverse_util
 from jaxtyping import Array
 
+from chs_jax.model.adapters import ADAPTERS, adapted, initial_adapters
 from chs_jax.model.encoders import ENCODERS
 from chs_jax.model.network import CHSNet
 from tfds_builders.common.errors import InputError
@@ -18,10 +19,13 @@ Variables = dict[str, Any]
 
 def initial_variables(network: CHSNet, key: Array) -> Variables:
     """Those that are trained and stored, so without a frozen encoder's."""
-    if (encoder := ENCODERS[network.encoder]).is_frozen:
-        features = jnp.zeros((1, 1, 1, encoder.width(network.encoder_widths)))
-        return dict(network.init(key, features, method=CHSNet.decode))
-    return dict(network.init(key, jnp.zeros((1, network.cell, network.cell, 3))))
+    if not (encoder := ENCODERS[network.encoder]).is_frozen:
+        return dict(network.init(key, jnp.zeros((1, network.cell, network.cell, 3))))
+    features = jnp.zeros((1, 1, 1, encoder.width(network.encoder_widths)))
+    heads = dict(network.init(key, features, method=CHSNet.decode))
+    if not network.adapter_rank:
+        return heads
+    return merged(heads, {"params": {ADAPTERS: initial_adapters(encoder_shapes(network), network.adapter_rank, key)}})
 
 
 def encoder_shapes(network: CHSNet) -> Variables:
@@ -31,6 +35,14 @@ def encoder_shapes(network: CHSNet) -> Variables:
 
 def merged(variables: Variables, others: Variables) -> Variables:
     return traverse_util.unflatten_dict(traverse_util.flatten_dict(variables) | traverse_util.flatten_dict(others))
+
+
+def with_frozen_encoder(variables: Variables, frozen: Variables) -> Variables:
+    """What `CHSNet.apply` takes, from the stored variables and the published ones."""
+    params = dict(variables["params"])
+    if adapters := params.pop(ADAPTERS, None):
+        frozen = adapted(frozen, adapters)
+    return merged({**variables, "params": params}, frozen)
 
 
 def variable_shapes(network: CHSNet) -> Variables:

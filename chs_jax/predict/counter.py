@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from chs_jax.backends.choice import for_this_device
-from chs_jax.model.variables import merged
 from chs_jax.predict import tiles
 from chs_jax.predict.forward import TileRunner
 from chs_jax.predict.prediction import Prediction
@@ -50,7 +49,7 @@ class Counter:
     def __init__(self, model: Model, *, precision: str = "auto") -> None:
         self.model = model = model.with_encoder()
         network = for_this_device(model.network, precision, inference=True)
-        self._run = TileRunner(network, network.arithmetic.prepared(merged(model.variables, model.frozen)))
+        self._run = TileRunner(network, network.arithmetic.prepared(model.whole_variables()))
         # Enough to keep every device busy while others decode.
         self.threads = self._run.tiles_in_flight + (1 if jax.default_backend() == "cpu" else min(usable_cores(), 8))
 

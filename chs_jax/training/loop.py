@@ -117,6 +117,7 @@ class Trainer:
             with_points=bool(self._run.step.loss.terms),
             features=self._run.feature_maker(),
         )
+        constants = parallel.on_every_device(self._run.constants(), self._mesh)
         # Metrics and flags are read one step late, so the devices always have work queued.
         flags = parallel.any_host([False, False], self._mesh)
         with contextlib.closing(batches):
@@ -124,7 +125,7 @@ class Trainer:
                 with self._monitor.waiting_for_input():
                     batch = parallel.split(next(batches), self._mesh)
                 step = parallel.parallel_step(self._run.step.at(self._crops_seen), self._mesh)
-                self._state, metrics = step(self._state, batch)
+                self._state, metrics = step(self._state, batch, constants)
                 self._step += 1
                 self._crops_seen += self._run.batch_size
                 self._read_metrics()

@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
 from chs_jax.data.batch import Batch
-from chs_jax.learning.step import AXIS, Metrics, StepSettings, TrainState, train_step
+from chs_jax.learning.step import AXIS, Constants, Metrics, StepSettings, TrainState, train_step
 
 Tree = TypeVar("Tree")
 
@@ -86,6 +86,10 @@ def replicate(state: TrainState, mesh: Mesh) -> Packed[TrainState]:
     return _place(jax.jit(Packed.of)(state), mesh, REPLICATED)
 
 
+def on_every_device(constants: Constants, mesh: Mesh) -> Constants:
+    return _place(constants, mesh, REPLICATED)
+
+
 def split(share: Tree, mesh: Mesh) -> Tree:
     """Takes this host's rows of a batch. With one host, `jit` splits NumPy arrays by itself, and faster."""
     return _place(share, mesh, SPLIT) if mesh.is_multi_process else share
@@ -93,13 +97,15 @@ def split(share: Tree, mesh: Mesh) -> Tree:
 
 @functools.lru_cache(maxsize=4)
 def parallel_step(settings: StepSettings, mesh: Mesh) -> Any:
-    """The jitted step: from a packed state, which it consumes, and a split batch to the next state and the metrics."""
+    """The jitted step: from a packed state, which it consumes, a batch and the constants to a state and metrics."""
 
-    def step(state: Packed[TrainState], batch: Batch) -> tuple[Packed[TrainState], Packed[Metrics]]:
-        new_state, metrics = train_step(settings, state.unpack(), batch)
+    def step(
+        state: Packed[TrainState], batch: Batch, constants: Constants
+    ) -> tuple[Packed[TrainState], Packed[Metrics]]:
+        new_state, metrics = train_step(settings, state.unpack(), batch, constants)
         return Packed.of(new_state), Packed.of(metrics)
 
-    specs = (REPLICATED, SPLIT)
+    specs = (REPLICATED, SPLIT, REPLICATED)
     on_each_device = jax.shard_map(step, mesh=mesh, in_specs=specs, out_specs=REPLICATED, check_vma=False)
     return jax.jit(on_each_device, in_shardings=tuple(NamedSharding(mesh, spec) for spec in specs), donate_argnums=0)
 

@@ -26,12 +26,14 @@ from chs_jax.data.prepared import PreparedImage, Splits
 from chs_jax.learning.loss import Loss
 from chs_jax.learning.optimizer import Optimizer
 from chs_jax.learning.schedule import RunLength, Schedule, fit_batch
-from chs_jax.learning.step import StepSettings
+from chs_jax.learning.step import Constants, StepSettings
+from chs_jax.learning.teacher import Teacher
 from chs_jax.model.encoders import ENCODERS
 from chs_jax.model.network import CHSNet
 from chs_jax.model.variables import Variables
 from chs_jax.training import hosts
 from chs_jax.weights.folder import Model
+from chs_jax.weights.locate import open_model
 from chs_jax.weights.mask import Mask
 from chs_jax.weights.zoom import Zoom
 from tfds_builders.common.buckets import storage_path
@@ -58,6 +60,7 @@ class RunPlan:
     data_digest: str
     # A frozen encoder's variables, and otherwise empty.
     frozen: Variables
+    teacher: Model | None
     # Digests of the images that the starting model was trained on.
     inherited_images: frozenset[str] = frozenset()
 
@@ -70,22 +73,28 @@ class RunPlan:
         return [item for items in self.scored.values() for item in items]
 
     def model(self, variables: Variables) -> Model:
-        recipe = read(Recipe, self.config)
+        recipe, taught_on = read(Recipe, self.config), self.teacher and self.teacher.trained_on
         return Model(
             read(CHSNet, self.config),
             variables,
             self.step.loss.density_scale,
             recipe.resize_rule,
             recipe.sigma,
-            sorted({*self.inherited_images, *(item.entry.image_digest for item in self.train_items)}),
+            sorted(
+                {*self.inherited_images, *(taught_on or ()), *(item.entry.image_digest for item in self.train_items)}
+            ),
             fine_tuning.carried_settings(flatten(self.config)),
             self.mask,
             zoom=read(Zoom, self.config),
             frozen=self.frozen,
         )
 
+    def constants(self) -> Constants:
+        frozen = {} if self.step.network.has_fixed_features else self.frozen
+        return Constants(frozen, self.teacher.whole_variables() if self.teacher else {})
+
     def feature_maker(self) -> FeatureMaker | None:
-        if not self.frozen:
+        if not self.step.network.has_fixed_features:
             return None
         network = for_this_device(self.step.network, self.config.precision, inference=True)
         root = storage_path(self.config.data.cache or get_default_data_dir())
@@ -111,6 +120,7 @@ def plan_run(config: ConfigDict) -> RunPlan:
     """Prepares the data if need be. Every host calls this."""
     batch_size, rate_factor = fit_batch(config.batch_size, jax.device_count())
     frozen = Model(read(CHSNet, config), {}).with_encoder(config.encoder_weights).frozen
+    teacher = open_model(config.teacher).with_encoder(config.teacher_encoder_weights) if config.teacher else None
     names, splits = _prepared_splits(config)
     mask = read_mask(config.data.mask, splits) if config.data.mask else None
     splits = within(mask, splits)
@@ -128,7 +138,7 @@ def plan_run(config: ConfigDict) -> RunPlan:
     if config.epochs is None:
         config = copy.deepcopy(config)
         config.epochs = fine_tuning.fitted_epochs(mixture.turns)
-    step = step_settings(config, mixture.turns, rate_factor)
+    step = step_settings(config, mixture.turns, rate_factor, teacher)
     if rate_factor != 1:
         log.info(
             "The batch grows to %d to fit the devices, and the learning rate with its root to %.3g",
@@ -137,14 +147,21 @@ def plan_run(config: ConfigDict) -> RunPlan:
         )
     augmentation = read(Augmentation, config)
     digest = _digest([train_items, selection_items or scored.get("validation", []), splits["test"]])
-    return RunPlan(config, step, augmentation, batch_size, mixture, selection_items, scored, mask, digest, frozen)
+    return RunPlan(
+        config, step, augmentation, batch_size, mixture, selection_items, scored, mask, digest, frozen, teacher
+    )
 
 
-def step_settings(config: ConfigDict, crops_per_epoch: int, rate_factor: float = 1.0) -> StepSettings:
+def step_settings(
+    config: ConfigDict, crops_per_epoch: int, rate_factor: float = 1.0, teacher: Model | None = None
+) -> StepSettings:
     network = for_this_device(read(CHSNet, config), config.precision)
     schedule = dataclasses.replace(read(Schedule, config), learning_rate=config.optimizer.learning_rate * rate_factor)
     length = RunLength(crops_per_epoch, config.epochs)
-    return StepSettings(network, length, read(Loss, config), read(Optimizer, config), schedule, config.seed)
+    teaching = None
+    if teacher:
+        teaching = Teacher(for_this_device(teacher.network, config.precision, inference=True), teacher.density_scale)
+    return StepSettings(network, length, read(Loss, config), read(Optimizer, config), schedule, config.seed, teaching)
 
 
 def _prepared_splits(config: ConfigDict) -> tuple[list[str], Splits]:

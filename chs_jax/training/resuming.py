@@ -36,6 +36,7 @@ FREE_ON_RESUME = frozenset(
         "log_every_steps",
         "precision",
         "licence",
+        "teacher_encoder_weights",
     ]
 )
 

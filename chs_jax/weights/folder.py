@@ -16,7 +16,7 @@ from flax import traverse_util
 from chs_jax.model.encoders import BUILT_IN, ENCODERS, file_of
 from chs_jax.model.loss import DENSITY_SCALE
 from chs_jax.model.network import CHSNet, architecture
-from chs_jax.model.variables import Variables, fits
+from chs_jax.model.variables import Variables, fits, with_frozen_encoder
 from chs_jax.replacing import replacing
 from chs_jax.weights.calibration import Bounds, Calibration
 from chs_jax.weights.mask import Mask
@@ -57,6 +57,10 @@ class Model:
         if self.frozen or not ENCODERS[self.network.encoder].is_frozen:
             return self
         return dataclasses.replace(self, frozen=pretrained_encoder(self.network, weights or PUBLISHED))
+
+    def whole_variables(self) -> Variables:
+        """What `network.apply` takes. Call `with_encoder` first."""
+        return with_frozen_encoder(self.variables, self.frozen)
 
     @property
     def terms(self) -> str:

@@ -8,6 +8,7 @@ import itertools
 import json
 
 import flax.linen as nn
+import jax
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -21,13 +22,25 @@ from chs_jax.data.features import FeatureMaker
 from chs_jax.data.mixture import Mixture
 from chs_jax.data.pipeline import training_batches
 from chs_jax.data.prepared import PreparedImage
+from chs_jax.learning.teacher import Teacher
 from chs_jax.model import ports
 from chs_jax.model.encoders.base import Pretrained
 from chs_jax.model.network import normalise
+from chs_jax.model.variables import initial_variables, merged, with_frozen_encoder
 from chs_jax.training.plan import plan_run
+from chs_jax.weights.folder import Model
 from chs_jax.weights.mask import Mask
 from chs_jax.weights.pretrained import pretrained_encoder
-from tests.helpers import TINY_RUN, assert_same_end, crowd, save_crowd, tiny_flags
+from tests.helpers import (
+    TINY_NETWORK,
+    TINY_RUN,
+    assert_same_end,
+    crowd,
+    random_variables,
+    relative_error,
+    save_crowd,
+    tiny_flags,
+)
 from tfds_builders.preparing.records import IndexEntry
 
 
@@ -59,7 +72,7 @@ def test_a_degraded_picture_differs_but_shows_the_same_scene(change):
 class Patches(chs_jax.EncoderModule):
     @nn.compact
     def __call__(self, images, valid_hw):
-        return nn.Conv(self.widths[-1], (8, 8), 8, "VALID", name="stem")(images)
+        return nn.Dense(self.widths[-1], name="mix")(nn.Conv(8, (8, 8), 8, "VALID", name="stem")(images))
 
 
 @pytest.fixture(scope="module")
@@ -67,8 +80,9 @@ def weights(tmp_path_factory):
     """Registers a frozen encoder, and gives the file of its weights."""
     rng, path = np.random.default_rng(0), tmp_path_factory.mktemp("frozen") / "weights.safetensors"
     tensors = {"stem.weight": rng.normal(0, 0.1, (8, 3, 8, 8)), "stem.bias": np.zeros(8)}
-    safetensors.numpy.save_file(tensors, path)
-    table, digest = list(ports.conv_block("stem", None, "encoder/stem")), hashlib.sha256(path.read_bytes()).hexdigest()
+    safetensors.numpy.save_file(tensors | {"mix.weight": np.eye(8), "mix.bias": np.zeros(8)}, path)
+    table = [*ports.conv_block("stem", None, "encoder/stem"), *ports.weighted_layer("mix", "encoder/mix", ports.LINEAR)]
+    digest = hashlib.sha256(path.read_bytes()).hexdigest()
     published = Pretrained("nobody/nothing", "0" * 40, lambda depths: table, frozen_sha256=digest)
     chs_jax.register_encoder("frozen", chs_jax.Encoder(Patches, cell=8, pretrained=published, tile=32))
     return str(path)
@@ -129,3 +143,43 @@ def test_a_model_on_a_frozen_encoder_stores_only_its_heads_and_needs_the_very_sa
     other = {name: 2 * tensor for name, tensor in safetensors.numpy.load_file(weights).items()}
     safetensors.numpy.save_file(other, tmp_path / "other.safetensors")
     assert "is not the file that" in chs(*predict, f"--encoder-weights={tmp_path / 'other.safetensors'}").err
+
+
+@pytest.mark.slow
+def test_adapters_are_trained_stored_and_counted_with(chs, weights, tmp_path):
+    recipe = {"model__encoder": "frozen", "encoder_weights": weights, "model__adapter_rank": 2, "epochs": 2}
+    assert chs(*tiny_flags(tmp_path, optimizer__rule="muon", optimizer__learning_rate=0.01, **recipe)).status == 0
+    stored = safetensors.numpy.load_file(tmp_path / "model/weights.safetensors")
+    assert "encoder" not in " ".join(stored)
+    (down,), (up,) = stored["params/adapters/8x8/down"], stored["params/adapters/8x8/up"]
+    assert np.linalg.matrix_rank(down @ up) == 2
+
+    counter = chs_jax.load(tmp_path, encoder_weights=weights, precision="float32")
+    model, picture = counter.model, crowd()[0]
+    heads = {name: own for name, own in model.variables["params"].items() if name != "adapters"}
+
+    def count_with(kernel):
+        frozen = merged(model.frozen, {"params": {"encoder": {"mix": {"kernel": np.float32(kernel)}}}})
+        parts = {"network": model.network.clone(adapter_rank=0), "variables": model.variables | {"params": heads}}
+        plain = dataclasses.replace(model, frozen=frozen, **parts)
+        return chs_jax.Counter(plain, precision="float32").predict(picture).cells
+
+    assert relative_error(counter.predict(picture).cells, count_with(np.eye(8) + down @ up)) < 1e-5
+    assert relative_error(counter.predict(picture).cells, count_with(np.eye(8))) > 1e-4
+
+
+def test_adapters_start_as_the_published_encoder(weights):
+    network = chs_jax.CHSNet(encoder="frozen", encoder_widths=(8,) * 5, adapter_rank=2)
+    published = pretrained_encoder(network, weights)
+    whole = with_frozen_encoder(jax.jit(initial_variables, static_argnums=0)(network, jax.random.key(0)), published)
+    assert jax.tree.all(jax.tree.map(np.array_equal, whole["params"]["encoder"], published["params"]["encoder"]))
+
+
+def test_a_teacher_that_sees_tiles_labels_each_part_of_a_crop_in_its_place(weights):
+    network = chs_jax.CHSNet(**TINY_NETWORK | {"encoder": "frozen"})
+    model = Model(network, random_variables(network), density_scale=10).with_encoder(weights)
+    images = np.random.default_rng(0).normal(size=(2, 64, 64, 3)).astype(np.float32)
+    people = Teacher(network, 10).people(model.whole_variables(), images, cells=8)
+    maps = network.apply(model.whole_variables(), images[:, :32, 32:])
+    top_right = (maps["conv"] + maps["transformer"]).reshape(2, 4, 2, 4, 2).sum(axis=(2, 4)) / 20
+    assert relative_error(people[:, :4, 4:], top_right) < 1e-5

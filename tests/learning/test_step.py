@@ -10,7 +10,9 @@ from chs_jax.data.batch import Batch
 from chs_jax.learning.loss import Loss
 from chs_jax.learning.optimizer import Optimizer
 from chs_jax.learning.schedule import RunLength, Schedule, fit_batch
-from chs_jax.learning.step import StepSettings
+from chs_jax.learning.step import NO_CONSTANTS, Constants, StepSettings
+from chs_jax.learning.teacher import Teacher
+from chs_jax.model.network import normalise
 from chs_jax.training.parallel import Packed, mesh_of, parallel_step, replicate
 from tests.helpers import TINY_NETWORK, random_variables, relative_error
 
@@ -26,12 +28,12 @@ def step_and_inputs(settings, devices):
     variables = random_variables(settings.network)
     state = settings.initial_state(variables).replace(crops_seen=jnp.int32(20))
     mesh = mesh_of(jax.local_devices()[:devices])
-    return parallel_step(settings, mesh), replicate(state, mesh), Batch(PIXELS, PEOPLE)
+    return parallel_step(settings, mesh), replicate(state, mesh), Batch(PIXELS, PEOPLE), NO_CONSTANTS
 
 
 def one_step(settings, devices):
-    step, state, batch = step_and_inputs(settings, devices)
-    return [packed.on_host() for packed in step(state, batch)]
+    step, *arguments = step_and_inputs(settings, devices)
+    return [packed.on_host() for packed in step(*arguments)]
 
 
 def test_packing_keeps_a_tree_and_joins_its_float_vectors():
@@ -148,3 +150,23 @@ def test_statistics_freeze_part_way_through_a_run():
     after = one_step(settings.at(20), 1)[0].variables
     assert jax.tree.all(jax.tree.map(np.array_equal, before["batch_stats"], after["batch_stats"]))
     assert not jax.tree.all(jax.tree.map(np.array_equal, before["params"], after["params"]))
+
+
+@pytest.mark.slow
+def test_a_teacher_s_map_is_blended_into_the_labels():
+    network = CHSNet(**TINY_NETWORK, dropout=0.0)
+    variables = random_variables(network)
+    taught = sum(jax.jit(network.apply)(variables, normalise(PIXELS)).values()) / (2 * 50)
+    step, state, batch, _ = step_and_inputs(settings_of(network), 1)
+    expected = step(state, batch._replace(people=0.75 * PEOPLE + 0.25 * taught), NO_CONSTANTS)[1].on_host()
+    settings = settings_of(network, loss=Loss(teacher_share=0.25), teacher=Teacher(network, density_scale=50))
+    step, state, batch, _ = step_and_inputs(settings, 1)
+    metrics = step(state, batch, Constants({}, variables))[1].on_host()
+    assert metrics["loss"] == pytest.approx(expected["loss"], rel=1e-4)
+    assert metrics["people/labelled"] == pytest.approx(PEOPLE.sum())
+
+
+def test_the_encoder_and_its_adapters_have_their_own_rate():
+    ones = dict.fromkeys(["encoder", "adapters", "neck"], jnp.ones(()))
+    moved = Optimizer(encoder_rate_ratio=0.2).moved(ones, ones, jnp.float32(0.5))
+    assert moved == pytest.approx({"encoder": 0.9, "adapters": 0.9, "neck": 0.5})

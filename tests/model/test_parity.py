@@ -14,7 +14,7 @@ from chs_jax.backends.fused import FusedArithmetic
 from chs_jax.backends.int8 import Int8Arithmetic
 from chs_jax.data.batch import Batch
 from chs_jax.learning.schedule import RunLength, Schedule
-from chs_jax.learning.step import StepSettings
+from chs_jax.learning.step import NO_CONSTANTS, StepSettings
 from chs_jax.model.arithmetic import Arithmetic
 from chs_jax.model.network import IMAGENET_MEAN, IMAGENET_STD
 from chs_jax.training import parallel
@@ -29,6 +29,12 @@ TARGETS = {row.source: row.target for row in authors_table(authors_network(4))}
 @pytest.fixture(scope="module")
 def variables():
     return authors_variables(authors_network(2), seeded.state_dict())
+
+
+@pytest.fixture(autouse=True)
+def _optimising_on_an_accelerator(request):
+    if jax.default_backend() != "cpu":
+        request.getfixturevalue("optimising_compiler")
 
 
 @pytest.fixture(params=[Arithmetic(), FusedArithmetic(), CPUArithmetic()], ids=["plain", "fused", "cpu"])
@@ -120,7 +126,7 @@ def test_three_steps_of_the_real_train_step(variables, network_at):
     batch = Batch(pixels, seeded.density(2, 96, 96).reshape(2, 24, 4, 24, 4).sum((2, 4)) / 100)
 
     for number, tolerance in enumerate([1e-4, 2e-3, 2e-2]):
-        state, metrics = parallel.parallel_step(settings, mesh)(state, batch)
+        state, metrics = parallel.parallel_step(settings, mesh)(state, batch, NO_CONSTANTS)
         assert relative_error(metrics.on_host()["loss"], EXPECTED["train/losses"][number]) < tolerance
         if number == 0:
             assert_first_step(state.on_host(), variables)
