@@ -38,7 +38,8 @@ _SETTINGS = {
     "data.weights": 3,
     # The crops' places then do not depend on the labels.
     "data.person_probability": 0,
-    "model.feature_dropout": 0,
+    "data.fixed_crops": True,
+    "model.adapter_rank": 0,
     "loss.squared_weight": 1,
     "loss.pooled_weight": 0,
     "optimizer.warmup_epochs": 1,
@@ -99,9 +100,9 @@ def errors_by_image(models: Mapping[str, Model], items: Sequence[PreparedImage])
 
     for item in items:
         image = item.read()
-        maps, fractions_xy = Tiling.of(network, image.pixels.shape[:2]).run(run_tile, image.pixels), image.points_xy
+        maps = Tiling.of(network, image.pixels.shape[:2]).run(lambda tiles: map(run_tile, tiles), image.pixels)
         yield {
-            name: [grid_error(cells / first.density_scale, fractions_xy / image.size_wh, level) for level in (0, 3)]
+            name: [grid_error(cells / first.density_scale, image.points_xy / image.size_wh, level) for level in (0, 3)]
             for name, cells in maps.items()
         }
 

@@ -51,7 +51,7 @@ class Counter:
         network = for_this_device(model.network, precision, inference=True)
         self._run = TileRunner(network, network.arithmetic.prepared(model.whole_variables()))
         # Enough to keep every device busy while others decode.
-        self.threads = self._run.tiles_in_flight + (1 if jax.default_backend() == "cpu" else min(usable_cores(), 8))
+        self.threads = self._run.requests_in_flight + (1 if jax.default_backend() == "cpu" else min(usable_cores(), 8))
 
     def predict(self, image: ImageLike) -> Prediction:
         """Counts the people in a file, its bytes, a PIL image, or an RGB uint8 array."""
@@ -61,7 +61,9 @@ class Counter:
 
         @functools.cache
         def at(size_wh: Size) -> Prediction:
-            maps = self._people(np.asarray(resized(picture, size_wh)))
+            # On a GPU, copying an array back from Pillow would take a good part of the count's time.
+            is_ready = isinstance(image, np.ndarray) and image.shape == (*size_wh[::-1], 3)
+            maps = self._people(np.asarray(image if is_ready else resized(picture, size_wh)))
             return Prediction((picture.height, picture.width), maps, self.model.calibration)
 
         return at(self.model.zoom.choose(self.model.resize_rule.size_for(picture.size), lambda size: at(size).cells))

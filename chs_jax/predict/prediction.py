@@ -32,7 +32,7 @@ class Prediction:
     @functools.cached_property
     def cells(self) -> Float[np.ndarray, "rows columns"]:
         """The mean of the heads' maps."""
-        return np.mean(list(self.head_cells.values()), axis=0)
+        return functools.reduce(np.add, self.head_cells.values()) / np.float32(len(self.head_cells))
 
     @functools.cached_property
     def density(self) -> Float[np.ndarray, "height width"]:

@@ -2,9 +2,10 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import scipy.sparse
@@ -54,7 +55,7 @@ class Tiling:
         """The density's cells, with the margins."""
         return [(size + margin) // self.stride for size, (_, margin) in zip(self.size_hw, self.margins, strict=True)]
 
-    @property
+    @functools.cached_property
     def tiles(self) -> list[tuple[Span, ...]]:
         """The rows and the columns of each."""
         axes = (spans(cells * self.stride, self.cell, self.stride, self.tile) for cells in self.grid_hw)
@@ -65,18 +66,23 @@ class Tiling:
         ends = [size / self.stride for size in self.size_hw]
         return [overlaps(0, end, math.ceil(end), cells) for end, cells in zip(ends, self.grid_hw, strict=True)]
 
-    def run(self, run_tile: Callable[[Pixels], Maps], pixels: Pixels) -> Maps:
+    def run(self, run_tiles: Callable[[list[Pixels]], Iterable[Maps]], pixels: Pixels) -> Maps:
         """Joins the maps of all the tiles."""
-        pixels = np.pad(pixels, [*self.margins, (0, 0)], mode="symmetric")
-        maps: Maps = collections.defaultdict(lambda: np.zeros(self.grid_hw, np.float32))
-        for rows, columns in self.tiles:
-            weights = rows.weights[:, None] * columns.weights
-            for head, cells in run_tile(pixels[rows.pixels, columns.pixels]).items():
-                maps[head][rows.cells, columns.cells] += weights * cells
+        pixels = np.pad(pixels, [*self.margins, (0, 0)], mode="symmetric") if np.any(self.margins) else pixels
+        by_tile = run_tiles([pixels[rows.pixels, columns.pixels] for rows, columns in self.tiles])
+        maps = next(iter(by_tile)) if len(self.tiles) == 1 else self._blended(by_tile)
         if not np.any(self.margins):
-            return dict(maps)
+            return maps
         down, across = self.without_margins()
         return {head: np.ascontiguousarray(down @ cells @ across.T) for head, cells in maps.items()}
+
+    def _blended(self, by_tile: Iterable[Maps]) -> Maps:
+        maps: Maps = collections.defaultdict(lambda: np.zeros(self.grid_hw, np.float32))
+        for (rows, columns), own in zip(self.tiles, by_tile, strict=True):
+            weights = rows.weights[:, None] * columns.weights
+            for head, cells in own.items():
+                maps[head][rows.cells, columns.cells] += weights * cells
+        return dict(maps)
 
 
 def round_up(size: int, multiple: int) -> int:

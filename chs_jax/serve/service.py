@@ -25,7 +25,8 @@ class Service:
 
     def __init__(self, model: str | None = None, precision: str = "auto", encoder_weights: str | None = None) -> None:
         self.default = OWN_MODEL if model and model not in SHIPPED else model or "bundled"
-        self.models = {name: open_model(name) for name in SHIPPED} | {self.default: open_model(model or None)}
+        self.models = {name: open_model(name) for name in SHIPPED}
+        self.models |= {OWN_MODEL: open_model(model)} if self.default == OWN_MODEL else {}
         self._precision, self._encoder_weights = precision, encoder_weights
         self._counters = {self.default: self._load(self.default)}
         self._loading = threading.Lock()

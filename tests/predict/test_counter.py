@@ -105,7 +105,7 @@ def test_many_pictures_stream_in_order(counter):
 def test_tiles_that_wait_together_run_together_one_on_each_device(counter):
     runner, batches = TileRunner(counter.model.network, counter.model.variables), []
     pictures = [np.asarray(crowd(people)[0]) for people in range(10, 90, 10)]
-    alone, forward = [runner(picture) for picture in pictures], runner._forward
+    alone, forward = list(runner(pictures)), runner._forward
 
     def slow(variables, pixels, valid_hw):
         batches.append(len(np.unique(pixels, axis=0)))
@@ -114,9 +114,17 @@ def test_tiles_that_wait_together_run_together_one_on_each_device(counter):
 
     runner._forward = slow
     with ThreadPoolExecutor(len(pictures)) as threads:
-        together = list(threads.map(runner, pictures))
+        together = list(threads.map(lambda picture: next(runner([picture])), pictures))
     assert jax.tree.all(jax.tree.map(np.array_equal, together, alone))
     assert (sum(batches), max(batches)) == (len(pictures), jax.local_device_count())
+
+
+def test_tiles_in_groups_as_on_a_gpu_give_the_same_maps(counter):
+    runner = TileRunner(counter.model.network, counter.model.variables)
+    pictures = [np.asarray(crowd(people, (48, 64))[0]) for people in range(1, 6)]
+    alone, runner.tiles_at_once = list(runner(pictures)), 3
+    for own, expected in zip(runner(pictures), alone, strict=True):
+        assert relative_error(own["conv"], expected["conv"]) < 1e-5
 
 
 def test_int8_is_refused_where_it_is_not_faster(counter, monkeypatch):
