@@ -35,7 +35,7 @@ class Upload(NamedTuple):
             raise HTTPException(413, f"The regions are over the limit of {MAX_REGIONS_BYTES // 10**6} MB.")
         with open_image(content, name or "The picture") as image:
             check_size(*image.size)
-        return cls(name, content, parse_regions(regions, "regions") if regions else {})
+        return cls(name, content, {} if regions is None else parse_regions(regions, "regions"))
 
     def picture(self) -> Image.Image:
         with open_image(self.content, self.name or "The picture") as image:
@@ -70,7 +70,7 @@ async def read_upload(request: Request, regions: str | None = None) -> Upload:
         if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
             parts = await _read_form(limited, regions)
         else:
-            parts = None, await limited.body(), regions
+            parts = None, await limited.body(), regions or None
     return await asyncio.to_thread(Upload.checked, *parts)
 
 
@@ -79,7 +79,8 @@ async def _read_form(request: Request, regions: str | None) -> tuple[str | None,
         if unknown := [key for key, value in form.multi_items() if key != "regions" and isinstance(value, str)]:
             raise InputError(f"The form's field {unknown[0]!r} is not a file. Only `regions` may be text.")
         files = [value for key, value in form.multi_items() if key != "regions" and isinstance(value, UploadFile)]
-        given = [value for value in (*form.getlist("regions"), regions) if value]
+        # For a field that was left blank, a browser sends no text, or a file without a name.
+        given = [value for value in (*form.getlist("regions"), regions) if getattr(value, "filename", value)]
         if len(files) != 1 or len(given) > 1:
             raise InputError("Send exactly one picture in a form, and `regions` at most once.")
         text = [await value.read() if isinstance(value, UploadFile) else value for value in given]

@@ -83,6 +83,7 @@ def test_sixteen_clients_each_get_their_own_count(client, counter):
         ({"content": png(), "params": {"regions": "regions.json"}}, 400, "cannot be read as JSON"),
         ({"content": png(), "params": {"regions": r'{"\ud800": [[0, 0], [9, 0], [9, 9]]}'}}, 400, "surrogates"),
         ({"content": png(), "params": {"regions": '{"a": [[900, 0], [999, 0], [999, 9]]}'}}, 400, "covers no part"),
+        ({"files": {"image": png(), "regions": ("empty.json", b"")}}, 400, "cannot be read as JSON"),
         ({"files": {"image": png(), "regions": b" " * 2_000_000}}, 413, "1 MB"),
         ({"content": claiming_size(14_000, 12_600)}, 413, "175 megapixels"),
         ({"content": claiming_size(60_000, 60_000)}, 413, "175 megapixels"),
