@@ -1,24 +1,58 @@
-"""The same two jobs in chs-jax and in PyTorch. Each starts from bytes on the host and ends with a number there."""
+"""The same jobs in chs-jax and its peers. Each starts from bytes on the host and ends with a number there."""
 
 import dataclasses
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from chs_jax.backends.choice import cpu_has
+from chs_jax.predict.tiles import Tiling
+from chs_jax.weights.authors import authors_network
+from chs_jax.weights.folder import Model
+from chs_jax.weights.locate import open_model
+from tfds_builders.common.threads import usable_cores
+from tfds_builders.generated_crowds.scenes import draw_scene, scatter_people
+from tfds_builders.images import ResizeRule
+
 Work = Callable[[], float]
+PAPER = "paper"
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
     kind: str  # "train" or "predict"
+    # `PAPER`, whose weights are random, or a shipped model.
+    name: str
     batch: int
     size_hw: tuple[int, int]
+    # Of the paper's network.
     stride: int
 
     def inputs(self) -> tuple[np.ndarray, np.ndarray]:
         rng, (height, width) = np.random.default_rng(0), self.size_hw
         people = rng.random((self.batch, height // self.stride, width // self.stride), np.float32) / 100
-        return rng.integers(256, size=(self.batch, height, width, 3), dtype=np.uint8), people
+        scenes = [draw_scene(rng, (width, height), scatter_people(rng, (width, height), 400)) for _ in people]
+        return np.stack(scenes), people
+
+    def model(self) -> Model:
+        """The paper's has no variables yet."""
+        if self.name == PAPER:
+            return Model(authors_network(self.stride), {}, resize_rule=ResizeRule(1, 10_000))
+        return open_model(self.name).with_encoder()
+
+
+def _initialised(job: Job) -> Model:
+    import jax
+
+    from chs_jax.model.variables import initial_variables
+
+    if (model := job.model()).variables:
+        return model
+    variables = jax.jit(initial_variables, static_argnums=0)(model.network, jax.random.key(0))
+    return dataclasses.replace(model, variables=variables)
 
 
 def ours(job: Job, precision: str) -> Work:
@@ -28,21 +62,16 @@ def ours(job: Job, precision: str) -> Work:
     from chs_jax.data.batch import Batch
     from chs_jax.learning.schedule import RunLength
     from chs_jax.learning.step import NO_CONSTANTS, StepSettings
-    from chs_jax.model.network import CHSNet
-    from chs_jax.model.variables import initial_variables
     from chs_jax.predict.counter import Counter
     from chs_jax.training import parallel
-    from chs_jax.weights.folder import Model
-    from tfds_builders.images import ResizeRule
 
-    network, (pixels, people) = CHSNet(encoder="vgg16_bn", stride=job.stride), job.inputs()
-    variables = jax.jit(initial_variables, static_argnums=0)(network, jax.random.key(0))
+    model, (pixels, people) = _initialised(job), job.inputs()
     if job.kind == "predict":
-        counter = Counter(Model(network, variables, resize_rule=ResizeRule(1, 10_000)), precision=precision)
+        counter = Counter(model, precision=precision)
         return lambda: counter.predict(pixels[0]).count
 
-    settings = StepSettings(for_this_device(network, precision), RunLength(10**6, epochs=2))
-    halfway = dataclasses.replace(settings.initial_state(variables), crops_seen=jax.numpy.int32(10**6))
+    settings = StepSettings(for_this_device(model.network, precision), RunLength(10**6, epochs=2))
+    halfway = dataclasses.replace(settings.initial_state(model.variables), crops_seen=jax.numpy.int32(10**6))
     mesh = parallel.mesh_of(jax.local_devices()[:1])
     state, step = parallel.replicate(halfway, mesh), parallel.parallel_step(settings, mesh)
 
@@ -54,41 +83,101 @@ def ours(job: Job, precision: str) -> Work:
     return train
 
 
-def bundled(job: Job, precision: str) -> Work:
-    import chs_jax
+def _peer(job: Job, *, channels_last: bool = False) -> Any:
+    """From uint8 pictures to both heads' maps."""
+    import torch
 
-    counter, (pixels, _) = chs_jax.load(precision=precision), job.inputs()
-    return lambda: counter.predict(pixels[0]).count
+    from benchmarks.peer import Normalise, PeerNet, peer_of
+
+    model, layout = job.model(), torch.channels_last if channels_last else torch.contiguous_format
+    network = torch.nn.Sequential(Normalise(layout), peer_of(model) if model.variables else PeerNet(model.network))
+    return network.to(memory_format=layout).train(job.kind == "train")
+
+
+def _counting(job: Job, maps_of: Callable[[np.ndarray], Any]) -> Work:
+    """`maps_of` gets all of the picture's tiles at once, and gives each head's maps."""
+    model, (picture,) = job.model(), job.inputs()[0]
+    tiling = Tiling.of(model.network, job.size_hw)
+
+    def run_tiles(tiles: list[np.ndarray]) -> list[dict[str, np.ndarray]]:
+        conv, transformer = maps_of(np.stack(tiles) if len(tiles) > 1 else tiles[0][None])
+        return [{"both": cells} for cells in conv + transformer]
+
+    return lambda: float(tiling.run(run_tiles, picture)["both"].sum()) / (2 * model.density_scale)
 
 
 def pytorch(job: Job, style: str) -> Work:
-    """`style` is "as written", "bfloat16" (with channels last) or "compiled" (that, under `torch.compile`)."""
+    """`style` is "as written", "tuned" (channels last, and bfloat16 where the device has it) or "compiled" (that,
+    under `torch.compile`, which for counting takes the weights as constants)."""
     import torch
 
-    from benchmarks.peer import PeerNet, peer_loss
+    from benchmarks.peer import peer_loss
 
     device, tuned = "cuda" if torch.cuda.is_available() else "cpu", style != "as written"
     torch.backends.cudnn.benchmark = tuned
-    layout = torch.channels_last if tuned else torch.contiguous_format
-    network = PeerNet(job.stride).to(device, memory_format=layout).train(job.kind == "train")
-    forward = torch.compile(network) if style == "compiled" else network
+    network = _peer(job, channels_last=tuned).to(device)
+    forward = torch.compile(network, options={"freezing": job.kind == "predict"}) if style == "compiled" else network
     optimizer = torch.optim.Adam(network.parameters(), 4e-5, weight_decay=1e-5, fused=tuned or None)
-    pixels, people = map(torch.from_numpy, job.inputs())
+    pixels, people = job.inputs()
+    in_bfloat16 = tuned and (device == "cuda" or cpu_has("AVX512BF16"))
 
-    def maps() -> tuple[torch.Tensor, torch.Tensor]:
-        images = ((pixels.to(device) / 255 - 0.45) / 0.225).permute(0, 3, 1, 2).contiguous(memory_format=layout)
-        with torch.autocast(device, torch.bfloat16, enabled=tuned):
-            return forward(images)
-
-    def predict() -> float:
-        with torch.no_grad():
-            return float(torch.stack(maps()).cpu().mean(0).sum())
+    def maps(pixels: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        with torch.autocast(device, torch.bfloat16, enabled=in_bfloat16), torch.set_grad_enabled(network.training):
+            return forward(torch.from_numpy(pixels).to(device))
 
     def train() -> float:
         optimizer.zero_grad()
-        loss = peer_loss(*maps(), 100 * people.to(device), progress=0.5)
+        loss = peer_loss(*maps(pixels), 100 * torch.from_numpy(people).to(device), progress=0.5)
         loss.backward()
         optimizer.step()
         return float(loss.detach())
 
-    return train if job.kind == "train" else predict
+    return train if job.kind == "train" else _counting(job, lambda tiles: torch.stack(maps(tiles)).cpu().numpy())
+
+
+def _exported(job: Job, style: str, path: Path) -> None:
+    """`style` is "plain export", from the PyTorch peer, or "chs export"."""
+    if style == "chs export":
+        from chs_jax.export.onnx_file import as_onnx
+
+        path.write_bytes(as_onnx(_initialised(job), job.size_hw[::-1], job.name).SerializeToString())
+        return
+    import torch
+
+    tiles = Tiling.of(job.model().network, job.size_hw).tiles
+    example = torch.zeros(
+        len(tiles), *(span.pixels.stop - span.pixels.start for span in tiles[0]), 3, dtype=torch.uint8
+    )
+    torch.onnx.export(_peer(job), (example,), path, input_names=["image"], external_data=False, verbose=False)
+
+
+def _in_runtime(job: Job, style: str, load: Callable[[Path], Callable[[np.ndarray], Any]]) -> Work:
+    with tempfile.TemporaryDirectory() as scratch:
+        _exported(job, style, Path(scratch, "model.onnx"))
+        run = load(Path(scratch, "model.onnx"))
+    (picture,), _ = job.inputs()
+    return (lambda: float(run(picture)[0])) if style == "chs export" else _counting(job, run)
+
+
+def onnx_runtime(job: Job, style: str) -> Work:
+    import onnxruntime
+
+    def load(path: Path) -> Callable[[np.ndarray], Any]:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = usable_cores()
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        return lambda pixels: session.run(None, {"image": pixels})
+
+    return _in_runtime(job, style, load)
+
+
+def openvino(job: Job, style: str) -> Work:
+    """By default it takes bfloat16 where the CPU has it."""
+    from openvino import Core
+
+    def load(path: Path) -> Callable[[np.ndarray], Any]:
+        settings = {"INFERENCE_NUM_THREADS": usable_cores(), "ENABLE_HYPER_THREADING": True}
+        compiled = Core().compile_model(path, "CPU", settings)
+        return lambda pixels: compiled(pixels).to_tuple()
+
+    return _in_runtime(job, style, load)

@@ -1,10 +1,12 @@
-"""chs-jax beside PyTorch on whatever device is there: python -m benchmarks.speed
+"""chs-jax beside its peers on whatever device is there: python -m benchmarks.speed
 
 Each contender lives in a process of its own, and they take turns, so that a noisy neighbour slows all alike.
+On a CPU, ONNX Runtime and OpenVINO take part if they are installed.
 """
 
 import argparse
 import contextlib
+import importlib.util
 import multiprocessing
 import os
 import resource
@@ -15,10 +17,17 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks import contenders
-from benchmarks.contenders import Job
+from benchmarks.contenders import PAPER, Job
 from chs_jax.allocator import keep_freed_memory
+from chs_jax.weights.locate import SHIPPED
 
-_CONTENDERS = {"PyTorch": contenders.pytorch, "chs-jax": contenders.ours, "bundled": contenders.bundled}
+_CONTENDERS = {
+    "PyTorch": contenders.pytorch,
+    "ONNX Runtime": contenders.onnx_runtime,
+    "OpenVINO": contenders.openvino,
+    "chs-jax": contenders.ours,
+}
+_RUNTIME_MODULES = {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino"}
 _work: contenders.Work
 
 
@@ -30,12 +39,13 @@ def _start(library: str, job: Job, style: str, on_cpu: bool) -> None:
     _work()
 
 
-def _time(at_least_seconds: float = 1.0) -> float:
+def _time(at_least_seconds: float = 1.0) -> tuple[float, float]:
+    """The seconds of one call, and its result."""
     start, calls = time.perf_counter(), 0
     while time.perf_counter() - start < at_least_seconds:
-        _work()
+        result = _work()
         calls += 1
-    return (time.perf_counter() - start) / calls
+    return (time.perf_counter() - start) / calls, result
 
 
 def _peak_gigabytes() -> float:
@@ -84,24 +94,24 @@ def warmed_up(entries: dict[Job, list[tuple[str, str]]], *, on_cpu: bool) -> Ite
 
 
 def race(job: Job, processes: Processes, rounds: int) -> None:
-    print(f"\n{job.kind}: {job.batch} x {job.size_hw[0]}x{job.size_hw[1]}, stride {job.stride}", flush=True)
+    print(f"\n{job.kind}: {job.name}, {job.batch} x {job.size_hw[0]}x{job.size_hw[1]}", flush=True)
     laps = [{entry: process.submit(_time).result() for entry, process in processes.items()} for _ in range(rounds)]
-    peaks = {entry: process.submit(_peak_gigabytes).result() for entry, process in processes.items()}
-    seconds = {entry: statistics.median(lap[entry] for lap in laps) for entry in processes}
-    written = seconds["PyTorch", "as written"]
-    tuned = min(own for (library, _), own in seconds.items() if library == "PyTorch")
-    print(f"{'':<22}{'seconds':>9}{'peak GB':>9}{'vs as written':>15}{'vs tuned':>10}")
-    for entry, own in seconds.items():
-        ratios = f"{written / own:>14.2f}x{tuned / own:>9.2f}x"
-        if entry[0] == "bundled":  # A smaller network, so not the same work.
-            ratios = f"  {seconds['chs-jax', entry[1]] / own:.1f}x as fast as the full network"
-        print(f"{', '.join(entry):<22}{own:>9.4f}{peaks[entry]:>9.1f}{ratios}", flush=True)
+    seconds = {entry: statistics.median(lap[entry][0] for lap in laps) for entry in processes}
+    print(f"{'':<28}{'seconds':>9}{'peak GB':>9}{'x our time':>12}{'count':>9}")
+    for entry, process in processes.items():
+        peak, ratio = process.submit(_peak_gigabytes).result(), seconds[entry] / seconds["chs-jax", "auto"]
+        # Where the weights are the same, so should the counts be.
+        count = "" if job.name == PAPER else f"{laps[-1][entry][1]:.1f}"
+        print(f"{', '.join(entry):<28}{seconds[entry]:>9.4f}{peak:>9.1f}{ratio:>12.2f}{count:>9}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=["train", "predict"], default=["train", "predict"])
-    parser.add_argument("--stride", type=int, default=2)
+    parser.add_argument(
+        "--models", nargs="+", choices=[PAPER, *SHIPPED], default=[PAPER, *SHIPPED], help="to count with"
+    )
+    parser.add_argument("--stride", type=int, default=2, help="of the paper's network")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which takes minutes")
     flags = parser.parse_args()
@@ -111,16 +121,14 @@ def main() -> None:
         offers_int8 = process.submit(_offers_int8).result()
     print(description)
     on_cpu = platform == "cpu"
-    peers = [("PyTorch", style) for style in ["as written", "bfloat16", "compiled"][: 2 if flags.no_compile else 3]]
-    jobs = {
-        "train": Job("train", 2 if on_cpu else 8, (512, 512), flags.stride),
-        "predict": Job("predict", 1, (768, 1024), flags.stride),
-    }
-    entries = {}
-    for kind in flags.jobs:
-        precisions = ["float32" if on_cpu else "bfloat16"] + ["int8"] * (offers_int8 and kind == "predict")
-        ours = [("chs-jax", precision) for precision in precisions] + [("bundled", precisions[0])] * (kind == "predict")
-        entries[jobs[kind]] = peers + ours
+    styles = ["as written", "tuned"] + ["compiled"] * (not flags.no_compile)
+    training = [*(("PyTorch", style) for style in styles), ("chs-jax", "auto")]
+    runtimes = [name for name, module in _RUNTIME_MODULES.items() if on_cpu and importlib.util.find_spec(module)]
+    counting = training + [("chs-jax", "int8")] * offers_int8
+    counting += [(runtime, style) for style in ("plain export", "chs export") for runtime in runtimes]
+    jobs = {Job("train", PAPER, 2 if on_cpu else 8, (512, 512), flags.stride): training}
+    jobs |= {Job("predict", name, 1, (768, 1024), flags.stride): counting for name in flags.models}
+    entries = {job: own for job, own in jobs.items() if job.kind in flags.jobs}
     for together in [{job: own} for job, own in entries.items()] if on_cpu else [entries]:
         with warmed_up(together, on_cpu=on_cpu) as processes:
             for job, own in processes.items():

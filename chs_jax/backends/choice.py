@@ -29,10 +29,10 @@ def for_this_device(network: CHSNet, precision: str | None = None, *, inference:
         raise InputError(f"precision must be one of {PRECISIONS}, not {precision!r}.")
     on_cpu = jax.default_backend() == "cpu"
     if precision == "int8":
-        if not (on_cpu and _cpu_has("AVX512VNNI")):
+        if not (on_cpu and cpu_has("AVX512VNNI")):
             raise InputError("int8 is known to be faster only on CPUs with AVX-512 VNNI. Leave the precision at auto.")
         return network.clone(dtype=jnp.dtype("float32"), arithmetic=Int8Arithmetic())
-    if precision == "auto" and inference and on_cpu and _cpu_has("AVX512BF16"):
+    if precision == "auto" and inference and on_cpu and cpu_has("AVX512BF16"):
         return network.clone(dtype=jnp.dtype("float32"), arithmetic=BFloat16Products())
     if precision == "auto":
         precision = "float32" if on_cpu else "bfloat16"
@@ -42,7 +42,7 @@ def for_this_device(network: CHSNet, precision: str | None = None, *, inference:
     )
 
 
-def _cpu_has(feature: str) -> bool:
+def cpu_has(feature: str) -> bool:
     try:  # NumPy keeps this private, so only speed may depend on it.
         from numpy._core._multiarray_umath import __cpu_features__
     except ImportError:

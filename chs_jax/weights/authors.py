@@ -30,6 +30,10 @@ def authors_variables(network: CHSNet, state_dict: porting.StateDict, origin: st
 def authors_table(network: CHSNet) -> Iterator[Port]:
     for position, target in sequential_positions(network.encoder_depths, layers_per_block=1):
         yield from _block(f"encoder.{position}", target)
+    yield from heads_table(network)
+
+
+def heads_table(network: CHSNet) -> Iterator[Port]:
     for index in range(network.head_depth):
         yield from _block(f"conv_decoder.{index}", f"conv_head/block{index}")
         yield from _transformer_layer(f"tran_decoder.layers.{index}", f"transformer_head/layer{index}")

@@ -1,5 +1,6 @@
 import pytest
 
+from chs_jax.weights.authors import authors_network
 from tests.helpers import EXPECTED, relative_error
 from tests.reference import seeded
 
@@ -9,7 +10,7 @@ torch = pytest.importorskip("torch")
 def seeded_peer():
     from benchmarks.peer import PeerNet
 
-    network = PeerNet(stride=4, dropout=0)
+    network = PeerNet(authors_network(4).clone(dropout=0.0))
     network.load_state_dict({name: torch.from_numpy(tensor) for name, tensor in seeded.state_dict().items()})
     return network
 
@@ -35,3 +36,14 @@ def test_the_tuned_peer_matches_the_oracle_as_closely_as_bfloat16_allows():
         maps = network(torch.from_numpy(seeded.images(1, 107, 150)).permute(0, 3, 1, 2))
     for density, head in zip(maps, ("conv", "tran"), strict=True):
         assert relative_error(density.numpy(), EXPECTED[f"eval/stride4/107x150/{head}"]) < 5e-2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["bundled", "accurate"])
+def test_a_shipped_model_s_peer_counts_as_it_does(name, optimising_compiler):
+    from benchmarks import contenders
+
+    job = contenders.Job("predict", name, 1, (512, 512), stride=2)
+    count = contenders.ours(job, "float32")()
+    assert count > 10
+    assert contenders.pytorch(job, "as written")() == pytest.approx(count, rel=1e-3)

@@ -18,7 +18,7 @@ from chs_jax.model.upsampling import bicubic_matrix
 
 PATCH = 14
 # The position table has so many patches along each side.
-_TABLE_SIDE = 37
+TABLE_SIDE = 37
 _initial = nn.initializers.normal(0.02)
 
 
@@ -49,9 +49,9 @@ class DINOv2Small(EncoderModule):
     @nn.nowrap
     def _positions(self, rows: int, columns: int) -> Array:
         """The class token's, then the table resized to the picture."""
-        table = self.param("positions", _initial, (1, 1 + _TABLE_SIDE**2, self.width))[0]
-        down, across = bicubic_matrix(_TABLE_SIDE, rows), bicubic_matrix(_TABLE_SIDE, columns)
-        resized = jnp.einsum("ry,cx,yxw->rcw", down, across, table[1:].reshape(_TABLE_SIDE, _TABLE_SIDE, -1))
+        table = self.param("positions", _initial, (1, 1 + TABLE_SIDE**2, self.width))[0]
+        down, across = bicubic_matrix(TABLE_SIDE, rows), bicubic_matrix(TABLE_SIDE, columns)
+        resized = jnp.einsum("ry,cx,yxw->rcw", down, across, table[1:].reshape(TABLE_SIDE, TABLE_SIDE, -1))
         return jnp.concatenate([table[:1], resized.reshape(rows * columns, -1)])
 
     @classmethod
