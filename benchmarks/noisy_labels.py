@@ -38,8 +38,7 @@ _SETTINGS = {
     "data.weights": 3,
     # The crops' places then do not depend on the labels.
     "data.person_probability": 0,
-    "data.fixed_crops": True,
-    "model.adapter_rank": 0,
+    "model.feature_dropout": 0,
     "loss.squared_weight": 1,
     "loss.pooled_weight": 0,
     "optimizer.warmup_epochs": 1,
@@ -122,7 +121,8 @@ def main() -> None:
             write_folder(Path(scratch, labels), items[: 1 + _TRAINING_IMAGES], noisy=labels == "damaged")
         for seed, ratio, labels in itertools.product(seeds, _NOISE_RATIOS, _LABELS):
             name, places = f"{labels} {ratio} {seed}", {"data.source": Path(scratch, labels), "data.cache": scratch}
-            settings = _SETTINGS | places | {"seed": seed, "epochs": flags.epochs, "loss.max_noise_ratio": ratio}
+            length = {"epochs": flags.epochs, "optimizer.cosine_epochs": flags.epochs}
+            settings = _SETTINGS | places | length | {"seed": seed, "loss.max_noise_ratio": ratio}
             config = chs_jax.load_config("accurate", {key: str(value) for key, value in settings.items()})
             chs_jax.train(config, Path(scratch, name))
             models[name] = open_model(Path(scratch, name))
