@@ -1,6 +1,6 @@
 """Compiles the training step and the counting pass for H100s, and models their time: python -m benchmarks.gpu_model
 
-It needs the `gpu` extra and JAX 0.12, but no GPU. The times are a model, never a measurement: see roofline.py.
+It needs the `gpu` extra, but no GPU. The times are a model, never a measurement: see roofline.py.
 """
 
 import argparse
@@ -87,10 +87,8 @@ def main() -> None:
     parser.add_argument("--devices", type=int, choices=range(1, 9), metavar="N", help="from 1 to 8 (default: both)")
     parser.add_argument("--hlo", type=Path, metavar="FILE", help="write the last step's compiled program")
     flags = parser.parse_args()
-    if not importlib.util.find_spec("jax_plugins") or jax.__version_info__ < (0, 12):
-        sys.exit(
-            "This needs XLA's CUDA compiler from JAX 0.12 or later: pip install '.[gpu]', on Python 3.12 or later."
-        )
+    if not importlib.util.find_spec("jax_plugins"):
+        sys.exit("This needs XLA's CUDA compiler: pip install '.[gpu]'.")
     jax.config.update("jax_platforms", "cpu")
     print("A model of each H100, not a measurement. Memory leaves out cuDNN's workspace.\n")
     print("| Program | H100s | Memory, GB | TFLOP | GB moved | Kernels | Modelled ms | Of that, memory passes |")

@@ -144,17 +144,7 @@ def at_step(monkeypatch):
 
 
 @pytest.fixture
-def quick_compiler(monkeypatch):
-    """For the processes that a test starts. Their tiny networks compile in half the time with XLA's older emitters."""
-    import jax
-
-    jax.devices()  # This process reads its own flags first.
-    if jax.__version_info__ < (0, 11):
-        monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
-
-
-@pytest.fixture
-def launch(quick_compiler):
+def launch():
     """Starts a process for each list of flags, as hosts of one job on loopback."""
     started = []
 

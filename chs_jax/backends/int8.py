@@ -11,20 +11,17 @@ from jaxtyping import Array, Float, Int8
 from chs_jax.backends.bfloat16 import BFloat16Products
 from chs_jax.model.arithmetic import convolve
 
+# Narrower layers spend more on rounding than integers save.
+_MIN_CHANNELS = 64
+
 
 class Int8Arithmetic(BFloat16Products):
     """3x3 convolutions in int8, and matrix products in bfloat16. No gradient passes its rounding."""
 
     def convolve(self, inputs: Array, kernel: Array, dilation: int = 1, stride: int = 1) -> Array:
-        if (len(kernel), stride) == (3, 1) and _pays_off(kernel):
+        if (len(kernel), stride) == (3, 1) and kernel.shape[2] >= _MIN_CHANNELS:
             return _convolve_in_int8(inputs, kernel, dilation)
         return super().convolve(inputs, kernel, dilation, stride)
-
-
-def _pays_off(kernel: Float[Array, "3 3 inputs outputs"]) -> bool:
-    """Narrow layers spend more on rounding than integers save. Before JAX 0.12, wide ones are faster in float32."""
-    inputs, outputs = kernel.shape[2:]
-    return inputs >= 64 and (jax.__version_info__ >= (0, 12) or inputs * outputs <= 128 * 128)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))

@@ -3,7 +3,7 @@
 import dataclasses
 import types
 import typing
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from ml_collections import ConfigDict
 
@@ -19,8 +19,6 @@ from tfds_builders.common.errors import InputError
 from tfds_builders.common.settings import NOT_NEGATIVE, POSITIVE, Rule, Settings, one_of
 from tfds_builders.custom_crowd.folder import LabelChoices
 from tfds_builders.preparing.records import Recipe
-
-Owner = TypeVar("Owner")
 
 _POSITIVE_NUMBERS = Rule("numbers over 0", lambda numbers: all(map(POSITIVE.holds, numbers)))
 _DIFFERENT_NAMES = Rule("one or more different names", lambda names: 0 < len(names) == len(set(names)))
@@ -92,7 +90,7 @@ def type_of(field: dataclasses.Field[Any]) -> Any:
 FIELDS = {key: field for owner in PREFIXES for key, field in keys_of(owner).items()}
 
 
-def read(owner: type[Owner], config: ConfigDict) -> Owner:
+def read[Owner](owner: type[Owner], config: ConfigDict) -> Owner:
     """Makes the owner from its keys, which checks them."""
     try:
         return owner(**{field.name: config[key] for key, field in keys_of(owner).items()})

@@ -25,7 +25,7 @@ class DecodedImage:
     def picture(self) -> Image.Image:
         return Image.fromarray(self.pixels)
 
-    def at_working_size(self, zoom: Zoom) -> "DecodedImage":
+    def at_working_size(self, zoom: Zoom) -> DecodedImage:
         """As a model that counted it rightly would see it, but never enlarged: that is left to the scale jitter."""
         size_wh = min(zoom.choose(self.size_wh, lambda _: self.density), self.size_wh)
         if size_wh == self.size_wh:
@@ -33,7 +33,7 @@ class DecodedImage:
         points_xy = self.points_xy * np.divide(size_wh, self.size_wh)
         return DecodedImage(np.asarray(resized(self.picture(), size_wh)), points_xy, rebin(self.density, size_wh[::-1]))
 
-    def within(self, mask: Mask) -> "DecodedImage":
+    def within(self, mask: Mask) -> DecodedImage:
         mask.check_fits(self.size_wh)
         points_xy = self.points_xy[mask.holds(self.points_xy / self.size_wh)]
         # Each person inside keeps a whole unit, and none outside adds to it.

@@ -50,4 +50,4 @@ def _standardised_thumbnail(item: PreparedImage) -> np.ndarray:
     grey = np.asarray(item.read().picture().convert("L").resize(_THUMBNAIL), np.float32)
     # Each row's mean is subtracted, or a bright sky over dark ground would make any two photos correlate.
     grey = grey - grey.mean(axis=1, keepdims=True)
-    return grey / max(grey.std(), 1)
+    return grey / max(float(grey.std()), 1)

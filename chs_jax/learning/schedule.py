@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -11,7 +11,6 @@ from tfds_builders.common.errors import InputError
 from tfds_builders.common.settings import FRACTION, NOT_NEGATIVE, POSITIVE, Settings
 
 PAPER_BATCH = 8
-Count = TypeVar("Count", int, Array)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +24,7 @@ class RunLength:
     def total_crops(self) -> int:
         return self.crops_per_epoch * self.epochs
 
-    def epochs_ended(self, crops_seen: Count) -> Count:
+    def epochs_ended[Count: (int, Array)](self, crops_seen: Count) -> Count:
         return crops_seen // self.crops_per_epoch
 
     def progress(self, crops_seen: Int[Array, ""]) -> Float[Array, ""]:

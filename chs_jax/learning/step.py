@@ -60,12 +60,12 @@ class StepSettings:
     seed: int = 0
     teacher: Teacher | None = None
 
-    def at(self, crops_seen: int) -> "StepSettings":
+    def at(self, crops_seen: int) -> StepSettings:
         """The settings in force at this point of the run. Freezing the statistics costs one more compilation."""
         return self._with_frozen_statistics if self.schedule.freezes_statistics(crops_seen, self.length) else self
 
     @functools.cached_property
-    def _with_frozen_statistics(self) -> "StepSettings":
+    def _with_frozen_statistics(self) -> StepSettings:
         # Once BatchNorm is frozen, the leaky gradient would push negative outputs down without bound.
         return dataclasses.replace(self, network=self.network.clone(frozen_statistics=True, gradient_leak=0.0))
 

@@ -13,7 +13,7 @@ class RegionCount(NamedTuple):
     per_square_metre: float | None
 
     @classmethod
-    def of(cls, prediction: Prediction, region: Region, title: str) -> "RegionCount":
+    def of(cls, prediction: Prediction, region: Region, title: str) -> RegionCount:
         people = prediction.count_in(region.corners_xy, title)
         return cls(people, people / region.square_metres if region.square_metres else None)
 

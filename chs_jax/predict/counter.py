@@ -25,7 +25,7 @@ class NotFiniteError(InputError):
 
 def load(
     model: str | os.PathLike[str] | None = None, *, precision: str = "auto", encoder_weights: str | None = None
-) -> "Counter":
+) -> Counter:
     """Opens "bundled" (the default), "accurate", a model folder, or the selected checkpoint of a workdir.
 
     `encoder_weights` is a local copy of a frozen encoder's weights, which are otherwise downloaded once.

@@ -46,7 +46,7 @@ class FileCounter:
     # Runs on worker threads, in any order, before each result is yielded.
     prepare: Callable[[Result], None] = lambda result: None
 
-    def count(self, paths: Iterable[Source]) -> Generator[tuple[Source, Iterator[Result]], None, None]:
+    def count(self, paths: Iterable[Source]) -> Generator[tuple[Source, Iterator[Result]]]:
         """Yields each file in order, with its results. Reading those raises the file's error, and spares the others."""
         for are_videos, group in itertools.groupby(paths, video.is_video):
             if are_videos:
@@ -63,7 +63,7 @@ class FileCounter:
         picture = read_image(path)
         return self._result(path, picture, self._predict(path, picture))
 
-    def _count_video(self, path: Source) -> Generator[Result, None, None]:
+    def _count_video(self, path: Source) -> Generator[Result]:
         each: Any = functools.partial(ordered_map, threads=self.counter.threads)
         if isinstance(path, Stream):  # Reading ahead would make its frames wait.
             frames, each = read_stream(path, self.interval), map

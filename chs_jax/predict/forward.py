@@ -31,7 +31,7 @@ class _Request:
     sideways: bool
     maps: Future[dict[str, Float[np.ndarray, "tiles rows columns"]]] = dataclasses.field(default_factory=Future)
 
-    def can_join(self, other: "_Request") -> bool:
+    def can_join(self, other: _Request) -> bool:
         return (self.padded.shape, self.sideways) == (other.padded.shape, other.sideways)
 
 

@@ -70,7 +70,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def as_polygon(corners_xy: ArrayLike, title: str = "The polygon") -> Polygon:
     try:
         polygon = np.array(corners_xy, np.float64)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         polygon = np.zeros(0)
     if polygon.shape[1:] != (2,) or not 3 <= len(polygon) <= MAX_CORNERS or not (np.abs(polygon) < 1e9).all():
         raise InputError(f"{title} must be a list of 3 to {MAX_CORNERS} corners, each two numbers: [x, y].")

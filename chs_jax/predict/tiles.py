@@ -42,7 +42,7 @@ class Tiling:
     tile: int | None
 
     @classmethod
-    def of(cls, network: CHSNet, size_hw: tuple[int, ...]) -> "Tiling":
+    def of(cls, network: CHSNet, size_hw: tuple[int, ...]) -> Tiling:
         return cls(size_hw, network.cell, network.stride, ENCODERS[network.encoder].tile)
 
     @property

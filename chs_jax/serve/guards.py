@@ -26,7 +26,7 @@ class OwnNames:
     is_open: bool = False
 
     @classmethod
-    def of(cls, bound_address: str, further: Iterable[str]) -> "OwnNames":
+    def of(cls, bound_address: str, further: Iterable[str]) -> OwnNames:
         is_open = not ipaddress.ip_address(bound_address).is_loopback
         machine = [socket.gethostname(), f"{socket.gethostname()}.local"] if is_open else []
         return cls(frozenset(name.lower() for name in ("localhost", *machine, *further)), is_open)

@@ -5,15 +5,12 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from fastapi import HTTPException
 
 from chs_jax.predict.counter import Counter
 from chs_jax.weights.locate import SHIPPED, open_model
 from tfds_builders.common.errors import InputError
-
-Answer = TypeVar("Answer")
 
 MAX_REQUESTS = 32
 # What a request calls the model that `--model` gave as a folder. Its path is not for clients to see.
@@ -52,7 +49,7 @@ class Service:
             raise InputError(f"model must be one of {', '.join(self.models)}.")
         return self._counters.get(name) or await asyncio.to_thread(self._load_once, name)
 
-    async def run(self, work: Callable[[], Answer]) -> Answer:
+    async def run[Answer](self, work: Callable[[], Answer]) -> Answer:
         return await asyncio.wrap_future(self._workers.submit(work))
 
     def _load_once(self, name: str) -> Counter:

@@ -27,7 +27,7 @@ class Upload(NamedTuple):
     regions: dict[str, Region]
 
     @classmethod
-    def checked(cls, name: str | None, content: bytes, regions: str | bytes | None) -> "Upload":
+    def checked(cls, name: str | None, content: bytes, regions: str | bytes | None) -> Upload:
         """Reads only the picture's header, so that a refusal need not wait behind other counts."""
         if not content:
             raise InputError("There is no picture. Send one as the body, or as a file in a form.")

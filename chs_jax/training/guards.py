@@ -14,7 +14,7 @@ class TrainingError(InputError):
     """The run cannot go on as it is set up. Its checkpoints are intact."""
 
     @classmethod
-    def diverged(cls, symptom: str) -> "TrainingError":
+    def diverged(cls, symptom: str) -> TrainingError:
         return cls(
             f"{symptom}. The checkpoints saved so far are intact. "
             "Train in a new workdir with a lower optimizer.learning_rate."

@@ -13,7 +13,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import jax
 from jax.experimental import multihost_utils
@@ -21,7 +21,6 @@ from jax.experimental import multihost_utils
 from tfds_builders.common.errors import InputError
 
 log = logging.getLogger(__name__)
-Value = TypeVar("Value")
 
 _POLL_SECONDS = 0.25
 # How long a host may take, after another has failed, to finish a save and give up the workdir.
@@ -51,7 +50,7 @@ def is_leader() -> bool:
     return index() == 0
 
 
-def gather(value: Value) -> list[Value]:
+def gather[Value](value: Value) -> list[Value]:
     """Every host's small Python value, on every host. It waits for as long as the slowest takes."""
     if count() == 1:
         return [value]
@@ -67,13 +66,13 @@ def gather(value: Value) -> list[Value]:
     return [values[host] for host in range(count())]
 
 
-def on_leader(function: Callable[[], Value]) -> Value:
+def on_leader[Value](function: Callable[[], Value]) -> Value:
     """Runs `function` on the leader, and gives every host its small result."""
     result: Any = function() if is_leader() else None
     return gather(result)[0]
 
 
-def from_leader(arrays: Value) -> Value:
+def from_leader[Value](arrays: Value) -> Value:
     """The leader's tree of arrays, on every host."""
     if count() == 1:
         return arrays

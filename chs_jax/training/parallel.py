@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +15,12 @@ from jaxtyping import Array, Float
 from chs_jax.data.batch import Batch
 from chs_jax.learning.step import AXIS, Constants, Metrics, StepSettings, TrainState, train_step
 
-Tree = TypeVar("Tree")
-
 REPLICATED, SPLIT = PartitionSpec(), PartitionSpec(AXIS)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Packed(Generic[Tree]):
+class Packed[Tree]:
     """A tree whose float32 vectors and scalars are joined into one.
 
     The host's time to launch a step grows with arrays times devices. Two thirds of a state's arrays are vectors.
@@ -36,7 +34,7 @@ class Packed(Generic[Tree]):
     structure: Any = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def of(cls, tree: Tree) -> "Packed[Tree]":
+    def of(cls, tree: Tree) -> Packed[Tree]:
         leaves, structure = jax.tree.flatten(tree)
 
         def is_joined(leaf: Array) -> bool:
@@ -66,7 +64,7 @@ class Packed(Generic[Tree]):
 
 
 @jax.jit
-def _unpacked_copy(packed: Packed[Tree]) -> Tree:
+def _unpacked_copy[Tree](packed: Packed[Tree]) -> Tree:
     return jax.tree.map(jnp.copy, packed.unpack())
 
 
@@ -75,7 +73,7 @@ def mesh_of(devices: Sequence[Any] | None = None) -> Mesh:
     return Mesh(np.array(jax.devices() if devices is None else devices), (AXIS,))
 
 
-def _place(tree: Tree, mesh: Mesh, spec: PartitionSpec) -> Tree:
+def _place[Tree](tree: Tree, mesh: Mesh, spec: PartitionSpec) -> Tree:
     """Joins each host's part into arrays that span the hosts."""
     sharding = NamedSharding(mesh, spec)
     return jax.tree.map(lambda leaf: jax.make_array_from_process_local_data(sharding, np.asarray(leaf)), tree)
@@ -90,7 +88,7 @@ def on_every_device(constants: Constants, mesh: Mesh) -> Constants:
     return _place(constants, mesh, REPLICATED)
 
 
-def split(share: Tree, mesh: Mesh) -> Tree:
+def split[Tree](share: Tree, mesh: Mesh) -> Tree:
     """Takes this host's rows of a batch. With one host, `jit` splits NumPy arrays by itself, and faster."""
     return _place(share, mesh, SPLIT) if mesh.is_multi_process else share
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import TypeVar
 
 from chs_jax.data.decoded import DecodedImage
 from chs_jax.data.prepared import PreparedImage
@@ -12,8 +11,6 @@ from chs_jax.predict.prediction import Prediction
 from chs_jax.training import hosts
 from chs_jax.training.stopping import StopRequest
 from chs_jax.weights.folder import Model
-
-Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.1
 
@@ -39,7 +36,7 @@ def score(
     return [ImageScore(item, *shares[index % len(shares)][index // len(shares)]) for index, item in enumerate(items)]
 
 
-def _until_stopped(results: Iterator[Result], stop: StopRequest) -> Iterator[Result]:
+def _until_stopped[Result](results: Iterator[Result], stop: StopRequest) -> Iterator[Result]:
     """Draws each result on another thread, so that a stop waits neither for an image nor for a compilation."""
     worker = ThreadPoolExecutor(1)
     try:

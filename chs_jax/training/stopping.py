@@ -13,7 +13,7 @@ class Interrupted(KeyboardInterrupt):
     """A signal asked the run to stop, and it has saved itself. Every host raises this at the same point."""
 
     @classmethod
-    def at(cls, step: int) -> "Interrupted":
+    def at(cls, step: int) -> Interrupted:
         return cls(f"Stopped and saved at step {step}. Run the same command to resume.")
 
 

@@ -36,7 +36,7 @@ class Calibration:
             raise ValueError(f"{self} is no range")
 
     @classmethod
-    def of(cls, counted: Sequence[float], labelled: Sequence[int]) -> "Calibration | None":
+    def of(cls, counted: Sequence[float], labelled: Sequence[int]) -> Calibration | None:
         """From images that the model was not trained on. The range always holds the count itself."""
         if len(counted) < MIN_IMAGES:
             return None

@@ -88,7 +88,7 @@ def read_infos(workdir: epath.Path) -> list[CheckpointInfo]:
             fields = json.loads(content)
             if (version := fields["format_version"]) == FORMAT_VERSION:
                 infos.append(CheckpointInfo(**fields))
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             continue
         if version != FORMAT_VERSION:
             raise InputError(f"{workdir} has checkpoint format version {version}. Upgrade chs-jax.")

@@ -52,7 +52,7 @@ class Model:
     # A frozen encoder's variables, once they have been fetched. They are not stored with the model.
     frozen: Variables = dataclasses.field(default_factory=dict, repr=False)
 
-    def with_encoder(self, weights: str | None = None) -> "Model":
+    def with_encoder(self, weights: str | None = None) -> Model:
         """Ready to count. A frozen encoder comes from the hub, or from the local copy that `weights` names."""
         if self.frozen or not ENCODERS[self.network.encoder].is_frozen:
             return self
@@ -87,7 +87,7 @@ class Model:
         }
 
     @classmethod
-    def from_description(cls, description: Mapping[str, Any], variables: Variables, origin: epath.Path) -> "Model":
+    def from_description(cls, description: Mapping[str, Any], variables: Variables, origin: epath.Path) -> Model:
         try:
             if fault := _why_unusable(description):
                 raise _UnknownModelError(f"{origin} {fault}")

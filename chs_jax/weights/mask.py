@@ -23,7 +23,7 @@ class Mask:
     encoded: str = dataclasses.field(repr=False)
 
     @classmethod
-    def of(cls, inside: Bool[np.ndarray, "height width"]) -> "Mask":
+    def of(cls, inside: Bool[np.ndarray, "height width"]) -> Mask:
         buffer = io.BytesIO()
         Image.fromarray(inside).save(buffer, "PNG")
         return cls(base64.b64encode(buffer.getvalue()).decode())

@@ -63,7 +63,7 @@ def mjpeg():
 
 
 @pytest.fixture
-def start(untrained, tmp_path, monkeypatch, quick_compiler):
+def start(untrained, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     started = []
 

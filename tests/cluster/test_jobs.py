@@ -19,7 +19,7 @@ RUN = epath.Path("gs://bkt/run")
 
 
 @pytest.fixture
-def start(monkeypatch, quick_compiler):
+def start(monkeypatch):
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     jobs = []

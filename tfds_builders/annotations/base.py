@@ -1,7 +1,5 @@
 """What every annotation reader takes and returns."""
 
-from __future__ import annotations
-
 import array
 import dataclasses
 import math
@@ -128,7 +126,7 @@ class Annotation:
         try:
             if math.isfinite(number := float(value)):
                 return number
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             pass
         raise InputError(f"{origin or self.origin}: {value!r} is not a coordinate. Mend or delete that point.")
 

@@ -17,7 +17,7 @@ class StorageError(InputError):
     """A request to the storage failed, which says nothing about what is stored there."""
 
     @classmethod
-    def at(cls, place: object, cause: BaseException) -> "StorageError":
+    def at(cls, place: object, cause: BaseException) -> StorageError:
         return cls(f"Could not use {place}: {reason(cause)}. Check the path, the access rights and the connection.")
 
 
@@ -52,7 +52,7 @@ def names_in(folder: epath.Path) -> set[str]:
     """Empty where there is no such folder. Unlike `is_dir`, this does not take a refused request for that."""
     try:
         return {path.name for path in folder.iterdir()}
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return set()
 
 
@@ -61,7 +61,7 @@ def storage_errors(place: object) -> Iterator[None]:
     """Turns what a storage client raises into a `StorageError`. Their errors share no class, so it goes by origin."""
     try:
         yield
-    except (InputError, FileNotFoundError):
+    except InputError, FileNotFoundError:
         raise
     except Exception as error:
         modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))

@@ -41,7 +41,7 @@ class _Candidates:
     images: list[tuple[SourceFile, Parts]] = dataclasses.field(default_factory=list)
     _divided: dict[object, dict[str, "_Candidates"]] = dataclasses.field(default_factory=dict)
 
-    def nearest(self, wanted: Parts, key: Callable[[Parts], Parts]) -> "_Candidates":
+    def nearest(self, wanted: Parts, key: Callable[[Parts], Parts]) -> _Candidates:
         """Those whose `key` shares the longest beginning with that of `wanted`."""
         candidates = self
         for depth, part in enumerate(key(wanted)):

@@ -111,7 +111,7 @@ class CrowdBuilder(FileReaderBuilder):
         if not is_remote(folder) and description.exists():
             try:
                 dataset_info.read_from_json(description)
-            except (UnicodeDecodeError, json_format.ParseError):
+            except UnicodeDecodeError, json_format.ParseError:
                 description.unlink()
         return root, folder
 

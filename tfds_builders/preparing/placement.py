@@ -139,4 +139,4 @@ def _far_outside(points_xy: Points, size_wh: tuple[int, int]) -> int:
 def _same_shape(one_wh: tuple[float, float], other_wh: tuple[float, float]) -> bool:
     """Allows for the rounding of a resize."""
     tolerance = 0.01 + 1 / min(*one_wh, *other_wh)
-    return abs(np.log(one_wh[0] / one_wh[1] * other_wh[1] / other_wh[0])) <= tolerance
+    return bool(abs(np.log(one_wh[0] / one_wh[1] * other_wh[1] / other_wh[0])) <= tolerance)

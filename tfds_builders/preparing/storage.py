@@ -46,7 +46,7 @@ def read_index(folder: epath.Path) -> Index | None:
         stored, *_ = (json.loads((folder / name).read_bytes()) for name in (_INDEX, *_DESCRIPTIONS))
         splits = {split: [IndexEntry(**entry) for entry in entries] for split, entries in stored["splits"].items()}
         index = Index(**stored | {"splits": splits})
-    except (AttributeError, LookupError, TypeError, ValueError):
+    except AttributeError, LookupError, TypeError, ValueError:
         return None
     return index if set(index.files) <= names else None
 
