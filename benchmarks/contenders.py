@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chs_jax.backends.choice import cpu_has
+from chs_jax.backends.cpu import cpu_has
 from chs_jax.predict.tiles import Tiling
 from chs_jax.weights.authors import authors_network
 from chs_jax.weights.folder import Model

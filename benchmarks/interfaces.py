@@ -26,6 +26,8 @@ from chs_jax.evaluation.scores import score_images
 from chs_jax.predict import video
 from chs_jax.predict.video_drawings import VideoWriter
 
+_FRAMES = 50
+
 
 def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
@@ -43,7 +45,7 @@ def command(*arguments: object, compiled: Path) -> float:
 def time_pictures(photo: Path, model: str, scratch: Path) -> None:
     print(f"chs --help: {command('--help', compiled=scratch):.2f} s")
     counter = chs_jax.load(model)
-    for size_wh in [(160, 120), (1024, 768), (3840, 2160)]:
+    for size_wh in [(640, 480), (1024, 768), (4032, 3024)]:
         path = scratch / f"{size_wh[0]}.jpg"
         Image.open(photo).resize(size_wh).save(path)
         first, again = (command("predict", path, "--model", model, compiled=scratch / path.stem) for _ in range(2))
@@ -51,14 +53,24 @@ def time_pictures(photo: Path, model: str, scratch: Path) -> None:
         warm = seconds(functools.partial(counter.predict, path))
         print(f"{size_wh[0]}x{size_wh[1]}: command {first:.1f} s at first, {again:.1f} s again; Python {warm:.2f} s")
 
-    with VideoWriter(scratch / "clip.mp4") as writer:
-        for frame in range(50):
-            writer.write(Image.open(photo).resize((1280, 720)), frame / 25)
-    frames = (frame.picture for frame in video.read_frames(scratch / "clip.mp4"))
-    whole = command("predict", scratch / "clip.mp4", "--model", model, compiled=scratch / "video")
-    print(
-        f"50 frames of 720p: command {whole:.1f} s; Python {seconds(lambda: list(counter.predict_many(frames))):.1f} s"
-    )
+
+def time_videos(photo: Path, model: str, scratch: Path) -> None:
+    counter = chs_jax.load(model)
+    for size_wh in [(1280, 720), (1920, 1080)]:
+        clip, picture = scratch / f"{size_wh[1]}.mp4", Image.open(photo).resize(size_wh)
+        with VideoWriter(clip) as writer:
+            for frame in range(_FRAMES):
+                writer.write(picture, frame / 25)
+        counter.predict(picture)
+        counts = counter.predict_many(frame.picture for frame in video.read_frames(clip))
+        in_python = seconds(functools.partial(list, counts))
+        predict = functools.partial(command, "predict", clip, "--model", model, compiled=scratch / "video")
+        predict("--interval=10")  # It fills the compilation cache.
+        plain, drawn = predict(), predict(f"--heatmaps={scratch / 'maps'}")
+        print(
+            f"{_FRAMES} frames of {size_wh[1]}p: command {plain:.1f} s, {drawn:.1f} s with the overlay; "
+            f"Python {in_python:.1f} s"
+        )
 
 
 def time_folders(source: Path, model: str, count: int, scratch: Path) -> None:
@@ -111,12 +123,15 @@ def main() -> None:
     parser.add_argument("--source", type=Path, required=True, help="ShanghaiTech")
     parser.add_argument("--model", default="bundled")
     parser.add_argument("--photos", type=int, default=182, help="in each folder")
-    parser.add_argument("--only", choices=["pictures", "folders", "data", "pipeline"])
+    parser.add_argument("--only", choices=["pictures", "videos", "folders", "data", "pipeline"])
     flags = parser.parse_args()
     keep_freed_memory()
+    photo = next(flags.source.glob("part_B*/test_data/images/IMG_1.jpg"))
     with tempfile.TemporaryDirectory() as scratch:
         if flags.only in (None, "pictures"):
-            time_pictures(next(flags.source.glob("part_B*/test_data/images/IMG_1.jpg")), flags.model, Path(scratch))
+            time_pictures(photo, flags.model, Path(scratch))
+        if flags.only in (None, "videos"):
+            time_videos(photo, flags.model, Path(scratch))
         if flags.only in (None, "folders"):
             time_folders(flags.source, flags.model, flags.photos, Path(scratch))
         if flags.only in (None, "data"):

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from chs_jax.backends.bfloat16 import BFloat16Products
-from chs_jax.backends.cpu import CPUArithmetic
+from chs_jax.backends.cpu import CPUArithmetic, cpu_has
 from chs_jax.backends.fused import FusedArithmetic
 from chs_jax.backends.int8 import Int8Arithmetic
 from chs_jax.model.network import CHSNet
@@ -40,11 +40,3 @@ def for_this_device(network: CHSNet, precision: str | None = None, *, inference:
     return network.clone(
         dtype=dtype, arithmetic=CPUArithmetic() if on_cpu and dtype == "float32" else FusedArithmetic()
     )
-
-
-def cpu_has(feature: str) -> bool:
-    try:  # NumPy keeps this private, so only speed may depend on it.
-        from numpy._core._multiarray_umath import __cpu_features__
-    except ImportError:
-        return False
-    return bool(__cpu_features__.get(feature))

@@ -12,6 +12,16 @@ from chs_jax.model.arithmetic import convolve
 
 # With fewer pairs of input and output channels, Winograd's transforms cost more than they save.
 _MIN_TILED_PAIRS = 64 * 128
+# Without AVX-512, products are slower, so narrower layers gain too. On large maps they would double the peak memory.
+_MIN_TILED_PAIRS_ON_SLOW_CPUS, _MAX_TILED_NARROW_INPUTS = 64 * 64, 2**23
+
+
+def cpu_has(feature: str) -> bool:
+    try:  # NumPy keeps this private, so only speed may depend on it.
+        from numpy._core._multiarray_umath import __cpu_features__
+    except ImportError:
+        return False
+    return bool(__cpu_features__.get(feature))
 
 
 class CPUArithmetic(FusedArithmetic):
@@ -44,7 +54,9 @@ def _convolve_halving(
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _conv3x3(inputs: Array, kernel: Array, dilation: int) -> Array:
-    return (convolve_by_tiles if kernel[0, 0].size >= _MIN_TILED_PAIRS else convolve)(inputs, kernel, dilation)
+    gains_sooner = not cpu_has("AVX512F") and inputs.size <= _MAX_TILED_NARROW_INPUTS
+    fewest_pairs = _MIN_TILED_PAIRS_ON_SLOW_CPUS if gains_sooner else _MIN_TILED_PAIRS
+    return (convolve_by_tiles if kernel[0, 0].size >= fewest_pairs else convolve)(inputs, kernel, dilation)
 
 
 def _forward(inputs: Array, kernel: Array, dilation: int) -> tuple[Array, tuple[Array, Array]]:
