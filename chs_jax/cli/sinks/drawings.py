@@ -21,7 +21,7 @@ from chs_jax.replacing import replacing
 from chs_jax.streams import Source, Stream
 
 # A video's colour scale is set by its first frame, which may be empty. So it ends no lower than a crowd of this size.
-_FEWEST_PEOPLE_AT_PEAK = 1000
+_FEWEST_PEOPLE_AT_VIDEO_PEAK = 1000
 
 
 def drawings_of(path: Source, folder: Path) -> list[Path]:
@@ -67,7 +67,7 @@ class DrawingSink(Sink):
 
     def write(self, result: Result) -> None:
         if result.frame:
-            self._peak = self._peak or peak_of(result.prediction, _FEWEST_PEOPLE_AT_PEAK)
+            self._peak = self._peak or peak_of(result.prediction, _FEWEST_PEOPLE_AT_VIDEO_PEAK)
             self._writer.write(self._draw(result, self._peak), result.frame.seconds)
             people = {name: own.people for name, own in result.regions.items()}
             self._plot.add(result.frame, result.prediction.count, people)

@@ -51,7 +51,8 @@ class DINOv2Small(EncoderModule):
         """The class token's, then the table resized to the picture."""
         table = self.param("positions", _initial, (1, 1 + TABLE_SIDE**2, self.width))[0]
         down, across = bicubic_matrix(TABLE_SIDE, rows), bicubic_matrix(TABLE_SIDE, columns)
-        resized = jnp.einsum("ry,cx,yxw->rcw", down, across, table[1:].reshape(TABLE_SIDE, TABLE_SIDE, -1))
+        # One einsum would transpose the whole table.
+        resized = across @ (down @ table[1:].reshape(TABLE_SIDE, -1)).reshape(rows, TABLE_SIDE, -1)
         return jnp.concatenate([table[:1], resized.reshape(rows * columns, -1)])
 
     @classmethod
