@@ -29,7 +29,7 @@ class LayerSettings:
     frozen_stages: int = 0
     frozen_statistics: bool = False
 
-    def of_stage(self, stage: int) -> LayerSettings:
+    def of_stage(self, stage: int) -> "LayerSettings":
         """A frozen stage of the encoder keeps its statistics too."""
         return dataclasses.replace(self, train=self.train and stage >= self.frozen_stages)
 

@@ -36,7 +36,7 @@ class Upsampled:
         factor: int,
         valid_hw: ValidSize = None,
         matmul: Callable[..., Array] = jnp.matmul,
-    ) -> Upsampled:
+    ) -> "Upsampled":
         batch, height, width, _ = features.shape
         valid_height, valid_width = (height, width) if valid_hw is None else valid_hw
         mixed = matmul(features, kernel.transpose(2, 1, 0, 3).reshape(kernel.shape[2], -1))
