@@ -1,4 +1,4 @@
-"""The recipe of the bundled model: a small CHS-Net on ShanghaiTech A and B together.
+"""The first stage of the bundled model: a small CHS-Net on ShanghaiTech A and B together.
 
     python main.py --config=configs/compact.py
 

@@ -41,7 +41,7 @@ def test_a_dark_noisy_frame_counts_nobody(bundled):
 def test_it_counts_a_crowd(bundled):
     """This pins the weights: the figure is their own count of these drawn people, not the true one."""
     prediction = bundled.predict(crowd(160)[0])
-    assert prediction.count == pytest.approx(50.1, rel=0.01)
+    assert prediction.count == pytest.approx(37.4, rel=0.01)
     assert min(prediction.head_counts.values()) > 0.5 * prediction.count
 
 
