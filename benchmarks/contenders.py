@@ -34,7 +34,7 @@ class Job:
     def inputs(self) -> tuple[np.ndarray, np.ndarray]:
         rng, (height, width) = np.random.default_rng(0), self.size_hw
         people = rng.random((self.batch, height // self.stride, width // self.stride), np.float32) / 100
-        scenes = [draw_scene(rng, (width, height), scatter_people(rng, (width, height), 400)) for _ in people]
+        scenes = [draw_scene(rng, (width, height), scatter_people(rng, (width, height), 2000)) for _ in people]
         return np.stack(scenes), people
 
     def model(self) -> Model:

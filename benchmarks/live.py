@@ -18,7 +18,7 @@ from benchmarks.rtsp import Camera
 from benchmarks.serving import CHS, resident_megabytes
 from tfds_builders.generated_crowds.scenes import draw_scene, scatter_people
 
-_SIZE, _PEOPLE, _SCENE_SECONDS, _OUTAGE_SECONDS = (1280, 720), 400, 5, 20
+_SIZE, _PEOPLE, _SCENE_SECONDS, _OUTAGE_SECONDS = (1280, 720), 3000, 5, 20
 
 
 def main() -> None:
