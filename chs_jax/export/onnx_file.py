@@ -39,7 +39,7 @@ def as_onnx(model: Model, size_wh: tuple[int, int], name: str) -> ModelProto:
     def density_from(working_wh: Size, *larger: Size) -> Value:
         """Chooses among these sizes as `Zoom.choose` does."""
         shape = (*working_wh[::-1], 3)
-        working = pixels if working_wh == size_wh else _resized(graph, pixels, shape[:2])
+        working = pixels if working_wh == size_wh else _resized(graph, pixels, height, shape[:2])
         (cells,) = graph.trace(functools.partial(_cells, model), working, shape)
         if not larger:
             return cells
@@ -68,12 +68,13 @@ def _grid_hw(model: Model, working_wh: Size) -> tuple[int, ...]:
     return tuple(math.ceil(size / model.network.stride) for size in working_wh[::-1])
 
 
-def _resized(graph: Graph, pixels: str, size_hw: tuple[int, ...]) -> str:
-    """As Pillow's bicubic filter does it, but for that filter's rounding."""
+def _resized(graph: Graph, pixels: str, height: int, size_hw: tuple[int, ...]) -> str:
+    """As Pillow's bicubic filter does it: across and then down, rounding after each. `height` is that of `pixels`."""
     planes = graph.add("Unsqueeze", graph.add("Transpose", pixels, perm=(2, 0, 1)), [0])
     like_pillow: dict[str, Any] = {"mode": "cubic", "cubic_coeff_a": -0.5, "antialias": 1, "exclude_outside": 1}
-    planes = graph.add("Resize", planes, "", "", [1, 3, *size_hw], **like_pillow)
-    planes = graph.add("Clip", graph.add("Round", planes), np.array(0, np.float32), np.array(255, np.float32))
+    for rows in (height, size_hw[0]):
+        planes = graph.add("Resize", planes, "", "", [1, 3, rows, size_hw[1]], **like_pillow)
+        planes = graph.add("Clip", graph.add("Round", planes), np.array(0, np.float32), np.array(255, np.float32))
     return graph.add("Transpose", graph.add("Squeeze", planes, [0]), perm=(1, 2, 0))
 
 

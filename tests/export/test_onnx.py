@@ -68,12 +68,14 @@ def test_an_unknown_primitive_is_refused_by_name():
 
 @pytest.mark.slow
 def test_the_bundled_model_s_file_counts_alike_and_states_its_terms(chs, tmp_path):
-    picture = crowd(160, (640, 480))[0]
+    # Its count of these faint figures moves by several percent if the enlarging rounds otherwise than Pillow's.
+    crowd(60, seed=2023)[0].save(tmp_path / "a.jpg")
+    picture = chs_jax.read_image(tmp_path / "a.jpg")
     for _ in range(2):
-        assert chs("export", "--size=640x480", f"--out={tmp_path / 'a.onnx'}").status == 0
+        assert chs("export", "--size=256x192", f"--out={tmp_path / 'a.onnx'}").status == 0
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
     assert session.run(["count"], {"image": np.asarray(picture)})[0] == pytest.approx(
-        chs_jax.load().predict(picture).count, rel=0.01
+        chs_jax.load(precision="float32").predict(picture).count, rel=0.005
     )
     properties = session.get_modelmeta().custom_metadata_map
     assert (properties["model"], "research use only" in properties["terms"]) == ("bundled", True)
