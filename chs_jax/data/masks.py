@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from chs_jax.data.prepared import PreparedImage, Splits
 from chs_jax.predict.regions import read_regions
 from chs_jax.weights.mask import Mask
-from tfds_builders.common.errors import InputError
+from tfds_builders.common.errors import InputError, errors_about
 from tfds_builders.common.threads import ordered_map, usable_cores
 from tfds_builders.images import open_image, upright_rgb
 from tfds_builders.preparing.records import UNLABELLED
@@ -65,10 +65,8 @@ def within(mask: Mask | None, splits: Splits) -> Splits:
 
     def confine(item: PreparedImage) -> PreparedImage:
         masked = dataclasses.replace(item, mask=mask)
-        try:
+        with errors_about(item.name):
             people = len(masked.read().points_xy)
-        except InputError as error:
-            raise InputError(f"{item.name}: {error}") from error
         digest = hashlib.sha256(f"{item.entry.points_digest}{mask.encoded}".encode()).hexdigest()[:12]
         return dataclasses.replace(masked, entry=dataclasses.replace(item.entry, heads=people, points_digest=digest))
 

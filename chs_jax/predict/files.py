@@ -18,7 +18,7 @@ from chs_jax.predict.prediction import Prediction
 from chs_jax.predict.regions import Region
 from chs_jax.predict.smoothing import Smoother
 from chs_jax.streams import Source, Stream
-from tfds_builders.common.errors import InputError
+from tfds_builders.common.errors import InputError, errors_about
 from tfds_builders.common.threads import ordered_futures, ordered_map
 from tfds_builders.images import read_image
 
@@ -66,33 +66,26 @@ class FileCounter:
     def _count_video(self, path: Source) -> Generator[Result]:
         each: Any = functools.partial(ordered_map, threads=self.counter.threads)
         if isinstance(path, Stream):  # Reading ahead would make its frames wait.
-            frames, each = read_stream(path, self.interval), map
+            reading, each = read_stream(path, self.interval), map
         else:
-            frames = video.read_frames(path, self.interval)
-        frames, smooth = _of_one_size(frames, path) if self.regions else frames, Smoother(self.smoothing)
-        counted = each(lambda frame: (frame, self._predict(path, frame.picture)), frames)
-        smoothed = ((frame.picture, smooth(prediction, frame.seconds), frame) for frame, prediction in counted)
-        yield from each(lambda parts: self._result(path, *parts), smoothed)
+            reading = video.read_frames(path, self.interval)
+        with contextlib.closing(reading):
+            frames, smooth = _of_one_size(reading, path) if self.regions else reading, Smoother(self.smoothing)
+            counted = each(lambda frame: (frame, self._predict(path, frame.picture)), frames)
+            smoothed = ((frame.picture, smooth(prediction, frame.seconds), frame) for frame, prediction in counted)
+            yield from each(lambda parts: self._result(path, *parts), smoothed)
 
     def _predict(self, path: Source, picture: Image.Image) -> Prediction:
-        with _errors_about(path):
+        with errors_about(path):
             return self.counter.predict(picture)
 
     def _result(
         self, path: Source, picture: Image.Image, prediction: Prediction, frame: video.Frame | None = None
     ) -> Result:
-        with _errors_about(path):
+        with errors_about(path):
             result = Result(path, picture, prediction, count_regions(prediction, self.regions), frame)
         self.prepare(result)
         return result
-
-
-@contextlib.contextmanager
-def _errors_about(path: Source) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
 
 
 def _of_one_size(frames: Iterable[video.Frame], path: Source) -> Iterator[video.Frame]:

@@ -10,7 +10,7 @@ import ssl
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any
 
 from chs_jax.predict.video import Frame, frames_of, pyav, upright_picture
@@ -24,7 +24,7 @@ _SILENCE_SECONDS = 10.0
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 8.0
 
 
-def read_stream(stream: Stream, interval: float = 0) -> Iterator[Frame]:
+def read_stream(stream: Stream, interval: float = 0) -> Generator[Frame]:
     """Yields the newest frame whenever it is asked, at most once in each `interval` seconds.
 
     Only standard input ends. An address or a redirection that holds a file of known size is read whole, as files are.

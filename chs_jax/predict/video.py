@@ -4,7 +4,7 @@ import datetime
 import heapq
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ def is_video(source: Source) -> bool:
     return isinstance(source, Stream) or source.suffix.lower() in VIDEO_SUFFIXES
 
 
-def read_frames(path: str | os.PathLike[str], interval: float = 0) -> Iterator[Frame]:
+def read_frames(path: str | os.PathLike[str], interval: float = 0) -> Generator[Frame]:
     """Yields every frame, or with `interval` the first in each stretch of that many seconds.
 
     Damage does not stop it. It is raised after the last frame, as is a file that was cut short.

@@ -21,9 +21,9 @@ _RESPONSE_HEADERS = {
 class OwnNames:
     """What a request's Host header may say."""
 
-    names: frozenset[str] = frozenset({"localhost"})
+    names: frozenset[str]
     # Whether other machines can connect. Any address is then this server's, since only a name can be rebound.
-    is_open: bool = False
+    is_open: bool
 
     @classmethod
     def of(cls, bound_address: str, further: Iterable[str]) -> OwnNames:

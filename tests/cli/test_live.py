@@ -10,6 +10,7 @@ import signal
 import subprocess
 import threading
 import time
+import types
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ from PIL import Image
 
 from benchmarks.serving import CHS
 from chs_jax.predict import live
+from chs_jax.predict.files import FileCounter
 from chs_jax.predict.video import read_frames
 from chs_jax.streams import Stream
 from tests.helpers import ROOT, crowd, read_csv, write
@@ -141,6 +143,20 @@ def test_standard_input_is_whole_from_a_file_and_live_from_a_pipe(start):
     assert len(redirected.communicate()[0].splitlines()) == frames
 
 
+def test_an_interruption_in_a_count_closes_the_stream_at_once(mjpeg):
+    def interrupt(picture):
+        raise KeyboardInterrupt
+
+    def readers():
+        return {thread for thread in threading.enumerate() if thread.name.endswith("(_run)")}
+
+    earlier, counter = readers(), types.SimpleNamespace(threads=1, predict=interrupt)
+    with pytest.raises(KeyboardInterrupt) as still_held:
+        [list(results) for _, results in FileCounter(counter).count([Stream(f"{mjpeg}/video")])]
+    assert still_held.traceback
+    assert readers() <= earlier
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not MEDIAMTX, reason="needs MediaMTX")
 def test_an_rtsp_camera_is_followed_across_a_restart_until_sigterm(start):
@@ -159,6 +175,7 @@ def test_an_rtsp_camera_is_followed_across_a_restart_until_sigterm(start):
         process.send_signal(signal.SIGTERM)
         log = process.communicate()[1].decode()
     assert (process.returncode, "was lost" in log, "is back after a gap" in log) == (130, True, True)
+    assert "Traceback" not in log
     assert datetime.datetime.fromisoformat(lines[0]["clock"]) < datetime.datetime.now(datetime.UTC)
     (overlay,), (plot,) = Path().glob("*.mp4"), Path().glob("*.counts.png")
     assert min(len(list(read_frames(overlay))), len(read_csv("a.csv"))) >= len(lines)
