@@ -1,7 +1,9 @@
 """The same jobs in chs-jax and its peers. Each starts from bytes on the host and ends with a number there."""
 
 import dataclasses
+import functools
 import tempfile
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from chs_jax.backends.cpu import cpu_has
-from chs_jax.predict.tiles import Tiling
+from chs_jax.predict.counter import Counter
+from chs_jax.predict.files import FileCounter
 from chs_jax.weights.authors import authors_network
 from chs_jax.weights.folder import Model
 from chs_jax.weights.locate import open_model
@@ -26,10 +29,16 @@ class Job:
     kind: str  # "train" or "predict"
     # `PAPER`, whose weights are random, or a shipped model.
     name: str
-    batch: int
-    size_hw: tuple[int, int]
+    batch: int = 1
+    size_hw: tuple[int, int] = (768, 1024)
     # Of the paper's network.
-    stride: int
+    stride: int = 2
+    # Pictures or videos to count, in place of a drawn picture of `size_hw`.
+    files: tuple[Path, ...] = ()
+
+    def __str__(self) -> str:
+        drawn = f"{self.batch} x {self.size_hw[0]}x{self.size_hw[1]}"
+        return f"{self.kind}: {self.name}, {', '.join(path.name for path in self.files) or drawn}"
 
     def inputs(self) -> tuple[np.ndarray, np.ndarray]:
         rng, (height, width) = np.random.default_rng(0), self.size_hw
@@ -55,6 +64,15 @@ def _initialised(job: Job) -> Model:
     return dataclasses.replace(model, variables=variables)
 
 
+def _counting(job: Job, counter: Counter) -> Work:
+    if job.files:
+        return lambda: sum(
+            own.prediction.count for _, of_file in FileCounter(counter).count(job.files) for own in of_file
+        )
+    (picture,), _ = job.inputs()
+    return lambda: counter.predict(picture).count
+
+
 def ours(job: Job, precision: str) -> Work:
     import jax
 
@@ -62,13 +80,11 @@ def ours(job: Job, precision: str) -> Work:
     from chs_jax.data.batch import Batch
     from chs_jax.learning.schedule import RunLength
     from chs_jax.learning.step import NO_CONSTANTS, StepSettings
-    from chs_jax.predict.counter import Counter
     from chs_jax.training import parallel
 
     model, (pixels, people) = _initialised(job), job.inputs()
     if job.kind == "predict":
-        counter = Counter(model, precision=precision)
-        return lambda: counter.predict(pixels[0]).count
+        return _counting(job, Counter(model, precision=precision))
 
     settings = StepSettings(for_this_device(model.network, precision), RunLength(10**6, epochs=2))
     halfway = dataclasses.replace(settings.initial_state(model.variables), crops_seen=jax.numpy.int32(10**6))
@@ -94,16 +110,17 @@ def _peer(job: Job, *, channels_last: bool = False) -> Any:
     return network.to(memory_format=layout).train(job.kind == "train")
 
 
-def _counting(job: Job, maps_of: Callable[[np.ndarray], Any]) -> Work:
-    """`maps_of` gets all of the picture's tiles at once, and gives each head's maps."""
-    model, (picture,) = job.model(), job.inputs()[0]
-    tiling = Tiling.of(model.network, job.size_hw)
+def _counting_by_peer(job: Job, maps_of: Callable[[np.ndarray], Any]) -> Work:
+    """The peer gets our decoding, working sizes and tiles, unpadded. `maps_of` takes a picture's tiles at once."""
+    counter, one_at_a_time = Counter(job.model()), threading.Lock()
 
     def run_tiles(tiles: list[np.ndarray]) -> list[dict[str, np.ndarray]]:
-        conv, transformer = maps_of(np.stack(tiles) if len(tiles) > 1 else tiles[0][None])
-        return [{"both": cells} for cells in conv + transformer]
+        with one_at_a_time:
+            by_head = maps_of(np.stack(tiles))
+        return [{"conv": conv, "transformer": transformer} for conv, transformer in zip(*by_head, strict=True)]
 
-    return lambda: float(tiling.run(run_tiles, picture)["both"].sum()) / (2 * model.density_scale)
+    counter._run = run_tiles  # type: ignore[assignment]
+    return _counting(job, counter)
 
 
 def pytorch(job: Job, style: str) -> Work:
@@ -132,11 +149,13 @@ def pytorch(job: Job, style: str) -> Work:
         optimizer.step()
         return float(loss.detach())
 
-    return train if job.kind == "train" else _counting(job, lambda tiles: torch.stack(maps(tiles)).cpu().numpy())
+    if job.kind == "train":
+        return train
+    return _counting_by_peer(job, lambda tiles: torch.stack(maps(tiles)).cpu().numpy())
 
 
-def _exported(job: Job, style: str, path: Path) -> None:
-    """`style` is "plain export", from the PyTorch peer, or "chs export"."""
+def _export(job: Job, style: str, shape: tuple[int, ...], path: Path) -> None:
+    """`style` is "plain export", from the PyTorch peer and for tiles of this `shape`, or "chs export"."""
     if style == "chs export":
         from chs_jax.export.onnx_file import as_onnx
 
@@ -144,19 +163,21 @@ def _exported(job: Job, style: str, path: Path) -> None:
         return
     import torch
 
-    tiles = Tiling.of(job.model().network, job.size_hw).tiles
-    example = torch.zeros(
-        len(tiles), *(span.pixels.stop - span.pixels.start for span in tiles[0]), 3, dtype=torch.uint8
-    )
+    example = torch.zeros(shape, dtype=torch.uint8)
     torch.onnx.export(_peer(job), (example,), path, input_names=["image"], external_data=False, verbose=False)
 
 
 def _in_runtime(job: Job, style: str, load: Callable[[Path], Callable[[np.ndarray], Any]]) -> Work:
-    with tempfile.TemporaryDirectory() as scratch:
-        _exported(job, style, Path(scratch, "model.onnx"))
-        run = load(Path(scratch, "model.onnx"))
-    (picture,), _ = job.inputs()
-    return (lambda: float(run(picture)[0])) if style == "chs export" else _counting(job, run)
+    @functools.cache
+    def loaded(shape: tuple[int, ...]) -> Callable[[np.ndarray], Any]:
+        with tempfile.TemporaryDirectory() as scratch:
+            _export(job, style, shape, Path(scratch, "model.onnx"))
+            return load(Path(scratch, "model.onnx"))
+
+    if style == "chs export":
+        (picture,), _ = job.inputs()
+        return lambda: float(loaded(picture.shape)(picture)[0])
+    return _counting_by_peer(job, lambda tiles: loaded(tiles.shape)(tiles))
 
 
 def onnx_runtime(job: Job, style: str) -> Work:

@@ -42,12 +42,23 @@ def command(*arguments: object, compiled: Path) -> float:
     return seconds(lambda: subprocess.run(words, env=environment, check=True, capture_output=True))
 
 
+def resized_copy(photo: Path, size_wh: tuple[int, int], folder: Path) -> Path:
+    Image.open(photo).resize(size_wh).save(path := folder / f"{size_wh[0]}x{size_wh[1]}.jpg")
+    return path
+
+
+def still_clip(picture: Image.Image, frames: int, folder: Path) -> Path:
+    with VideoWriter(path := folder / f"{picture.height}p.mp4") as writer:
+        for frame in range(frames):
+            writer.write(picture, frame / 25)
+    return path
+
+
 def time_pictures(photo: Path, model: str, scratch: Path) -> None:
     print(f"chs --help: {command('--help', compiled=scratch):.2f} s")
     counter = chs_jax.load(model)
     for size_wh in [(640, 480), (1024, 768), (4032, 3024)]:
-        path = scratch / f"{size_wh[0]}.jpg"
-        Image.open(photo).resize(size_wh).save(path)
+        path = resized_copy(photo, size_wh, scratch)
         first, again = (command("predict", path, "--model", model, compiled=scratch / path.stem) for _ in range(2))
         counter.predict(path)
         warm = seconds(functools.partial(counter.predict, path))
@@ -57,10 +68,8 @@ def time_pictures(photo: Path, model: str, scratch: Path) -> None:
 def time_videos(photo: Path, model: str, scratch: Path) -> None:
     counter = chs_jax.load(model)
     for size_wh in [(1280, 720), (1920, 1080)]:
-        clip, picture = scratch / f"{size_wh[1]}.mp4", Image.open(photo).resize(size_wh)
-        with VideoWriter(clip) as writer:
-            for frame in range(_FRAMES):
-                writer.write(picture, frame / 25)
+        picture = Image.open(photo).resize(size_wh)
+        clip = still_clip(picture, _FRAMES, scratch)
         counter.predict(picture)
         counts = counter.predict_many(frame.picture for frame in video.read_frames(clip))
         in_python = seconds(functools.partial(list, counts))

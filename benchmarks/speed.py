@@ -94,7 +94,7 @@ def warmed_up(entries: dict[Job, list[tuple[str, str]]], *, on_cpu: bool) -> Ite
 
 
 def race(job: Job, processes: Processes, rounds: int) -> None:
-    print(f"\n{job.kind}: {job.name}, {job.batch} x {job.size_hw[0]}x{job.size_hw[1]}", flush=True)
+    print(f"\n{job}", flush=True)
     laps = [{entry: process.submit(_time).result() for entry, process in processes.items()} for _ in range(rounds)]
     seconds = {entry: statistics.median(lap[entry][0] for lap in laps) for entry in processes}
     print(f"{'':<28}{'seconds':>9}{'peak GB':>9}{'x our time':>12}{'count':>9}")
@@ -127,7 +127,7 @@ def main() -> None:
     counting = training + [("chs-jax", "int8")] * offers_int8
     counting += [(runtime, style) for style in ("plain export", "chs export") for runtime in runtimes]
     jobs = {Job("train", PAPER, 2 if on_cpu else 8, (512, 512), flags.stride): training}
-    jobs |= {Job("predict", name, 1, (768, 1024), flags.stride): counting for name in flags.models}
+    jobs |= {Job("predict", name, stride=flags.stride): counting for name in flags.models}
     entries = {job: own for job, own in jobs.items() if job.kind in flags.jobs}
     for together in [{job: own} for job, own in entries.items()] if on_cpu else [entries]:
         with warmed_up(together, on_cpu=on_cpu) as processes:

@@ -43,8 +43,7 @@ def test_the_tuned_peer_matches_the_oracle_as_closely_as_bfloat16_allows():
 def test_a_shipped_model_s_peer_counts_as_it_does(name, optimising_compiler):
     from benchmarks import contenders
 
-    # A smaller picture could be counted again, enlarged, which the peers do not do.
-    job = contenders.Job("predict", name, 1, (640, 640), stride=2)
+    job = contenders.Job("predict", name, size_hw=(640, 640))
     count = contenders.ours(job, "float32")()
     assert count > 10
     assert contenders.pytorch(job, "as written")() == pytest.approx(count, rel=1e-3)
