@@ -15,8 +15,9 @@ from chs_jax.learning.loss import Loss
 from chs_jax.learning.optimizer import Optimizer
 from chs_jax.learning.schedule import RunLength, Schedule
 from chs_jax.learning.teacher import Teacher
+from chs_jax.model.adapters import ADAPTERS, adapting
 from chs_jax.model.network import CHSNet, normalise
-from chs_jax.model.variables import Variables, map_frozen, with_frozen_encoder
+from chs_jax.model.variables import Variables, map_frozen, merged
 
 AXIS = "devices"
 Metrics = dict[str, Float[Array, ""]]
@@ -89,14 +90,15 @@ def train_step(
 
     def loss_of(params: Any) -> tuple[Array, Any]:
         variables = {**state.variables, "params": map_frozen(network, params, jax.lax.stop_gradient)}
-        maps, statistics = network.apply(
-            with_frozen_encoder(variables, constants.frozen_encoder),
-            inputs,
-            train=True,
-            rngs={"dropout": key},
-            mutable=["batch_stats"],
-            method=CHSNet.decode if network.has_fixed_features else None,
-        )
+        with adapting(constants.frozen_encoder, params.get(ADAPTERS)):
+            maps, statistics = network.apply(
+                merged(variables, constants.frozen_encoder),
+                inputs,
+                train=True,
+                rngs={"dropout": key},
+                mutable=["batch_stats"],
+                method=CHSNet.decode if network.has_fixed_features else None,
+            )
         losses = loss(maps, batch, network.stride, settings.length.progress(state.crops_seen))
         return losses["loss"], (losses, maps, statistics)
 

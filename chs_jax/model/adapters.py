@@ -5,11 +5,17 @@ paths, so that an optimiser treats them in a few large operations.
 """
 
 import collections
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax import traverse_util
 from jaxtyping import Array, PyTree
+
+from tfds_builders.common.errors import InputError
 
 # Where they are in "params".
 ADAPTERS = "adapters"
@@ -34,11 +40,31 @@ def initial_adapters(encoder: PyTree, rank: int, key: Array) -> PyTree:
     }
 
 
+def _factors(encoder: PyTree, adapters: PyTree) -> Iterator[tuple[tuple[str, ...], Array, Array]]:
+    """Each kernel's path, with its `down` and its `up`."""
+    for (inputs, outputs), paths in _paths_by_shape(encoder).items():
+        stacks = adapters[f"{inputs}x{outputs}"]
+        yield from zip(paths, stacks["down"], stacks["up"], strict=True)
+
+
 def adapted(encoder: PyTree, adapters: PyTree) -> PyTree:
     """The encoder's variables with the updates added, so that counting costs no more than without them."""
     flat = traverse_util.flatten_dict(encoder)
-    for (inputs, outputs), paths in _paths_by_shape(encoder).items():
-        factors = adapters[f"{inputs}x{outputs}"]
-        updates = factors["down"] @ factors["up"]
-        flat |= {path: flat[path] + update for path, update in zip(paths, updates, strict=True)}
+    flat |= {path: flat[path] + down @ up for path, down, up in _factors(encoder, adapters)}
     return traverse_util.unflatten_dict(flat)
+
+
+def adapting(encoder: PyTree, adapters: PyTree | None) -> contextlib.AbstractContextManager[Any]:
+    """Meanwhile the encoder's layers act as if `adapted`. No whole kernel then needs a gradient, which saves time."""
+    by_layer = {path[1:-1]: (down, up) for path, down, up in _factors(encoder, adapters)} if adapters else {}
+
+    def add_update(method: Callable[..., Any], args: Any, kwargs: Any, context: nn.module.InterceptorContext) -> Any:
+        outputs, layer = method(*args, **kwargs), context.module
+        if context.method_name != "__call__" or layer.path not in by_layer:
+            return outputs
+        if not isinstance(layer, nn.Dense):
+            raise InputError(f"adapter_rank needs each matrix in a flax.linen.Dense, unlike {'/'.join(layer.path)}.")
+        inputs, down, up = (array.astype(outputs.dtype) for array in (*args, *kwargs.values(), *by_layer[layer.path]))
+        return outputs + inputs @ down @ up
+
+    return nn.intercept_methods(add_update)

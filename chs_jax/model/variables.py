@@ -22,10 +22,15 @@ def initial_variables(network: CHSNet, key: Array) -> Variables:
     if not (encoder := ENCODERS[network.encoder]).is_frozen:
         return dict(network.init(key, jnp.zeros((1, network.cell, network.cell, 3))))
     features = jnp.zeros((1, 1, 1, encoder.width(network.encoder_widths)))
-    heads = dict(network.init(key, features, method=CHSNet.decode))
-    if not network.adapter_rank:
-        return heads
-    return merged(heads, {"params": {ADAPTERS: initial_adapters(encoder_shapes(network), network.adapter_rank, key)}})
+    return with_adapters(dict(network.init(key, features, method=CHSNet.decode)), network, key)
+
+
+def with_adapters(variables: Variables, network: CHSNet, key: Array) -> Variables:
+    """Adds fresh adapters, which change no count, if the network has adapters and `variables` have none."""
+    if not network.adapter_rank or ADAPTERS in variables["params"]:
+        return variables
+    adapters = initial_adapters(encoder_shapes(network), network.adapter_rank, key)
+    return merged(variables, {"params": {ADAPTERS: adapters}})
 
 
 def encoder_shapes(network: CHSNet) -> Variables:

@@ -24,11 +24,13 @@ from chs_jax.data.pipeline import training_batches
 from chs_jax.data.prepared import PreparedImage
 from chs_jax.learning.teacher import Teacher
 from chs_jax.model import ports
+from chs_jax.model.adapters import adapted, adapting
 from chs_jax.model.encoders.base import Pretrained
 from chs_jax.model.network import normalise
-from chs_jax.model.variables import initial_variables, merged, with_frozen_encoder
+from chs_jax.model.variables import fits, initial_variables, merged, with_frozen_encoder
+from chs_jax.training.initial import starting_variables
 from chs_jax.training.plan import plan_run
-from chs_jax.weights.folder import Model
+from chs_jax.weights.folder import Model, write_model
 from chs_jax.weights.mask import Mask
 from chs_jax.weights.pretrained import pretrained_encoder
 from tests.helpers import (
@@ -173,6 +175,34 @@ def test_adapters_start_as_the_published_encoder(weights):
     published = pretrained_encoder(network, weights)
     whole = with_frozen_encoder(jax.jit(initial_variables, static_argnums=0)(network, jax.random.key(0)), published)
     assert jax.tree.all(jax.tree.map(np.array_equal, whole["params"]["encoder"], published["params"]["encoder"]))
+
+
+def test_training_adapts_the_encoder_as_counting_does(weights):
+    network = chs_jax.CHSNet(encoder="frozen", encoder_widths=(8,) * 5, adapter_rank=2)
+    published, rng = pretrained_encoder(network, weights), np.random.default_rng(0)
+    images, factors = rng.normal(size=(2, 16, 16, 3)), {"down": rng.normal(size=(1, 8, 2)), "up": np.ones((1, 2, 8))}
+
+    def in_counting(adapters):
+        return (network.apply(adapted(published, adapters), images, method="encode") ** 2).sum()
+
+    def in_training(adapters):
+        with adapting(published, adapters):
+            return (network.apply(published, images, method="encode") ** 2).sum()
+
+    one, other = (jax.tree.leaves(jax.value_and_grad(own)({"8x8": factors})) for own in (in_counting, in_training))
+    assert max(map(relative_error, one, other, strict=True)) < 1e-5
+
+
+def test_a_model_without_adapters_can_go_on_with_them_from_the_same_count(weights, tmp_path):
+    network, picture = chs_jax.CHSNet(**TINY_NETWORK | {"encoder": "frozen"}), crowd()[0]
+    model = Model(network, random_variables(network)).with_encoder(weights)
+    write_model(model, tmp_path)
+    (tmp_path / "plain.py").write_text("from chs_jax.config.defaults import default_config as get_config")
+    config = chs_jax.load_config(str(tmp_path / "plain.py"), {"init_from": str(tmp_path), "model.adapter_rank": "2"})
+    network = network.clone(adapter_rank=2)
+    start = dataclasses.replace(model, network=network, variables=starting_variables(config, network))
+    assert fits(start.variables, network)
+    assert chs_jax.Counter(start).predict(picture).count == chs_jax.Counter(model).predict(picture).count > 0
 
 
 def test_a_teacher_that_sees_tiles_labels_each_part_of_a_crop_in_its_place(weights):
