@@ -44,6 +44,6 @@ def get_config() -> ConfigDict:
     config.optimizer.max_gradient_norm = 1.0
     config.optimizer.average_decay = 0.995
     config.batch_size = 8
-    config.epochs = 10
-    config.eval_every_epochs = 10
+    config.epochs = 7
+    config.eval_every_epochs = 7
     return config

@@ -13,7 +13,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax import traverse_util
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Float, PyTree
 
 from tfds_builders.common.errors import InputError
 
@@ -65,6 +65,21 @@ def adapting(encoder: PyTree, adapters: PyTree | None) -> contextlib.AbstractCon
         if not isinstance(layer, nn.Dense):
             raise InputError(f"adapter_rank needs each matrix in a flax.linen.Dense, unlike {'/'.join(layer.path)}.")
         inputs, down, up = (array.astype(outputs.dtype) for array in (*args, *kwargs.values(), *by_layer[layer.path]))
-        return outputs + inputs @ down @ up
+        return outputs + _widen(inputs @ down, up)
 
     return nn.intercept_methods(add_update)
+
+
+@jax.custom_vjp
+def _widen(narrow: Float[Array, "*tokens rank"], up: Float[Array, "rank outputs"]) -> Float[Array, "*tokens outputs"]:
+    """A product whose backward pass transposes the narrow factor. JAX's own would transpose the wide cotangent."""
+    return narrow @ up
+
+
+def _widen_backward(factors: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    narrow, up = factors
+    by_rank = jax.lax.optimization_barrier(narrow.reshape(-1, len(up)).T)
+    return cotangent @ up.T, by_rank @ cotangent.reshape(-1, up.shape[1])
+
+
+_widen.defvjp(lambda narrow, up: (narrow @ up, (narrow, up)), _widen_backward)
