@@ -29,13 +29,7 @@ _SCORED_IMAGES = 60
 
 def fine_tune(folder: Path, workdir: Path, flags: list[str]) -> tuple[float, str]:
     """The seconds that the command takes, and its verdict."""
-    command = [
-        sys.executable,
-        str(MAIN),
-        "--config=custom",
-        f"--config.data.source={folder}",
-        "--config.init_from=bundled",
-    ]
+    command = [sys.executable, str(MAIN), "--config=custom", f"--config.data.source={folder}"]
     start = time.perf_counter()
     printed = subprocess.run([*command, f"--workdir={workdir}", *flags], capture_output=True, text=True, check=False)
     if printed.returncode:
@@ -43,7 +37,7 @@ def fine_tune(folder: Path, workdir: Path, flags: list[str]) -> tuple[float, str
     return time.perf_counter() - start, json.loads(printed.stdout)["verdict"]
 
 
-def scores_of(model: Path | None, items: list[PreparedImage]) -> list[ImageScore]:
+def scores_of(model: Path | str, items: list[PreparedImage]) -> list[ImageScore]:
     return list(score_images(chs_jax.load(model), items))
 
 
@@ -72,13 +66,15 @@ def main() -> None:
     parser.add_argument("--brt", type=Path, required=True, help="Beijing-BRT")
     parser.add_argument("--scut", type=Path, required=True, help="SCUT-HEAD, with JPEGImages and Annotations")
     parser.add_argument("--source", required=True, help="ShanghaiTech")
+    parser.add_argument("--model", default="bundled", help="to start from")
     parser.add_argument("--cameras", nargs="+", default=["platform-2", "room-401", "room-403"])
     parser.add_argument("--frames", nargs="+", type=int, default=[6, 30, 300])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
     flags, overrides = parser.parse_known_args()
+    overrides.append(f"--config.init_from={flags.model}")
     known = cameras.bus_platforms(flags.brt) | cameras.classrooms(flags.scut)
     part_b = datasets.prepare("shanghaitech/part_b", source=flags.source).splits["test"][:_SCORED_IMAGES]
-    print(f"Part B before: {mae(scores_of(None, part_b))}\n")
+    print(f"Part B before: {mae(scores_of(flags.model, part_b))}\n")
     print("| Camera | Frames | Seed | Before | After | Seconds | Part B after | Verdict |")
     pairs = []
     with tempfile.TemporaryDirectory() as scratch:
@@ -89,7 +85,7 @@ def main() -> None:
             )
             dataset = datasets.prepare("custom_crowd", source=str(later), cache=scratch)
             scored = [item for items in dataset.splits.values() for item in items]
-            before = scores_of(None, scored)
+            before = scores_of(flags.model, scored)
             for frames, seed in itertools.product(flags.frames, flags.seeds):
                 place = Path(scratch, name, f"{frames}-{seed}")
                 labelled = random.Random(seed).sample(camera.earlier, min(frames, len(camera.earlier)))

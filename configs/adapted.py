@@ -1,6 +1,6 @@
 """The second stage of the accurate model: it goes on from `accurate`, and learns low-rank updates of the encoder too.
 
-    python main.py --config=configs/adapted.py --config.data.source=DOWNLOADS --config.init_from=runs/accurate
+    python main.py --config=configs/adapted.py --config.data.source=DOWNLOADS
 
 The heads, the crop and the loss are the starting model's. docs/datasets.md lists the downloads.
 """
@@ -24,6 +24,7 @@ MIXTURE = {
 
 def get_config() -> ConfigDict:
     config = default_config()
+    config.init_from = "runs/accurate"
     config.data.datasets = tuple(MIXTURE)
     config.data.weights = tuple(MIXTURE.values())
     config.data.min_scale = 0.6

@@ -1,6 +1,6 @@
 """The second stage of the bundled model: it goes on from `compact`, on many kinds of scene and on pictures of nobody.
 
-    python main.py --config=configs/scenes.py --config.data.source=DOWNLOADS --config.init_from=runs/compact
+    python main.py --config=configs/scenes.py --config.data.source=DOWNLOADS
 
 The network, the crop and the loss are the starting model's. docs/datasets.md lists the downloads.
 """
@@ -24,6 +24,7 @@ MIXTURE = {
 
 def get_config() -> ConfigDict:
     config = default_config()
+    config.init_from = "runs/compact"
     config.data.datasets = tuple(MIXTURE)
     config.data.weights = tuple(MIXTURE.values())
     config.data.min_scale = 0.6

@@ -16,7 +16,7 @@ def test_the_paper_s_settings(name, stride, ratio, blend):
     assert (config.epochs, config.data.crop, config.optimizer.learning_rate) == (1000, 512, 4e-5)
 
 
-def test_every_shipped_config_loads_by_name():
+def test_every_shipped_config_loads_by_name(first_stages):
     names = {path.stem for path in SHIPPED.glob("*.py")}
     assert names >= {"sha", "shb", "qnrf", "jhu", "nwpu", "custom", "demo"}
     assert all(load_config(name).data.datasets for name in names)
