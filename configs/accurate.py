@@ -2,7 +2,7 @@
 
     python main.py --config=configs/accurate.py --config.data.source=DOWNLOADS
 
-This is the accurate model's first stage. docs/datasets.md lists the downloads, and docs/model.md gives the reasons.
+This is the recipe of the accurate model. docs/datasets.md lists the downloads, and docs/model.md gives the reasons.
 """
 
 from ml_collections import ConfigDict

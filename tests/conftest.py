@@ -98,17 +98,6 @@ def counter(untrained):
 
 
 @pytest.fixture
-def first_stages(tmp_path, monkeypatch):
-    """The shipped models stand in for the runs that the second stages' configs start from."""
-    from chs_jax.weights.locate import SHIPPED
-
-    monkeypatch.chdir(tmp_path)
-    Path("runs").mkdir()
-    for run, name in [("compact", "bundled"), ("accurate", "accurate")]:
-        Path("runs", run).symlink_to(SHIPPED[name])
-
-
-@pytest.fixture
 def chs(capsys):
     """Runs the command in this process, and returns its status, standard output and standard error."""
     from chs_jax.cli import main

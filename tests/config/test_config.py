@@ -1,9 +1,11 @@
 import re
+import shutil
 
 import pytest
 
 from chs_jax.config.defaults import default_config
 from chs_jax.config.loading import SHIPPED, flatten, load_config
+from chs_jax.weights.locate import BUNDLED
 from tests.helpers import ROOT, write
 
 
@@ -16,7 +18,9 @@ def test_the_paper_s_settings(name, stride, ratio, blend):
     assert (config.epochs, config.data.crop, config.optimizer.learning_rate) == (1000, 512, 4e-5)
 
 
-def test_every_shipped_config_loads_by_name(first_stages):
+def test_every_shipped_config_loads_by_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(BUNDLED, "runs/compact")  # Where `scenes` starts from.
     names = {path.stem for path in SHIPPED.glob("*.py")}
     assert names >= {"sha", "shb", "qnrf", "jhu", "nwpu", "custom", "demo"}
     assert all(load_config(name).data.datasets for name in names)

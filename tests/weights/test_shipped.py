@@ -19,15 +19,12 @@ def bundled():
     return chs_jax.load()
 
 
-@pytest.mark.parametrize(
-    ("name", "stages"), [("bundled", ["compact", "scenes"]), ("accurate", ["accurate", "adapted"])]
-)
-def test_it_is_small_has_a_range_and_is_what_its_configs_train(name, stages, first_stages):
-    model, (first, second) = open_model(name), map(load_config, stages)
+@pytest.mark.parametrize(("name", "config_name"), [("bundled", "compact"), ("accurate", "accurate")])
+def test_it_is_small_has_a_range_and_is_what_its_config_trains(name, config_name):
+    model, config = open_model(name), load_config(config_name)
     assert sum(path.stat().length for path in SHIPPED[name].iterdir()) < 10e6
-    changed = {key: second.model[key] for key in ("adapter_rank", "feature_dropout")}
-    assert architecture(model.network) == first.model.to_dict() | changed
-    assert (model.zoom, model.terms) == (read(Zoom, first), first.licence)
+    assert architecture(model.network) == config.model.to_dict()
+    assert (model.zoom, model.terms) == (read(Zoom, config), config.licence)
     assert model.calibration.interval(500)[0] < 500 < model.calibration.interval(500)[1]
 
 
