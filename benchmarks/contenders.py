@@ -112,7 +112,8 @@ def _peer(job: Job, *, channels_last: bool = False) -> Any:
 
 def _counting_by_peer(job: Job, maps_of: Callable[[np.ndarray], Any]) -> Work:
     """The peer gets our decoding, working sizes and tiles, unpadded. `maps_of` takes a picture's tiles at once."""
-    counter, one_at_a_time = Counter(job.model()), threading.Lock()
+    counter = Counter(dataclasses.replace(job.model(), variables={"params": {}}))
+    one_at_a_time = threading.Lock()
 
     def run_tiles(tiles: list[np.ndarray]) -> list[dict[str, np.ndarray]]:
         with one_at_a_time:

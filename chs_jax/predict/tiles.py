@@ -17,8 +17,8 @@ from tfds_builders.common.density import overlaps
 
 MAX_TILE = 1280
 OVERLAP = 192
-# At a short side of 768, a 16:9 frame becomes two tiles of this width. They are too common to be padded to 1024.
-_HALF_OF_WIDESCREEN = 784
+# Too common to be padded: 4:3 and 16:9 frames at a short side of 512, 720p, and each of 1080p's two tiles at 768.
+_UNPADDED_SIZES = ((512, 688), (512, 912), (720, 1280), (768, 784))
 Pixels = UInt8[np.ndarray, "height width 3"]
 # By head.
 Maps = dict[str, Float[np.ndarray, "rows columns"]]
@@ -119,4 +119,4 @@ def spans(size: int, cell: int, stride: int, length: int | None = None) -> list[
 def bucket(size_hw: tuple[int, ...]) -> tuple[int, ...]:
     """The padded size that a tile is computed at. Steps are finer above 1024, where large images' tiles fall."""
     step = 256 if min(size_hw) <= 1024 else 128
-    return tuple(_HALF_OF_WIDESCREEN if 768 < size <= _HALF_OF_WIDESCREEN else round_up(size, step) for size in size_hw)
+    return size_hw if size_hw in _UNPADDED_SIZES else tuple(round_up(size, step) for size in size_hw)

@@ -7,6 +7,7 @@ import chs_jax
 from chs_jax.config.loading import load_config
 from chs_jax.config.sections import read
 from chs_jax.model.network import architecture
+from chs_jax.predict.tiles import Tiling, bucket
 from chs_jax.weights.locate import SHIPPED, open_model
 from chs_jax.weights.zoom import Zoom
 from tests.helpers import crowd, save_crowd
@@ -32,6 +33,14 @@ def test_it_is_small_has_a_range_and_is_what_its_config_trains(name, config_name
 @pytest.mark.parametrize("size_wh", [(1, 1), (640, 480)])
 def test_a_blank_frame_counts_nobody(bundled, colour, size_wh):
     assert bundled.predict(Image.new("RGB", size_wh, colour)).count < 0.5
+
+
+@pytest.mark.parametrize("size_wh", [(320, 240), (640, 480), (640, 360), (1280, 720), (1920, 1080), (4032, 3024)])
+def test_a_camera_s_usual_sizes_are_counted_without_padding(size_wh):
+    model = open_model("bundled")
+    width, height = model.zoom.sizes(model.resize_rule.size_for(size_wh))[0]
+    tile_hw = tuple(span.pixels.stop - span.pixels.start for span in Tiling.of(model.network, (height, width)).tiles[0])
+    assert bucket(tile_hw) == tile_hw
 
 
 def test_a_dark_noisy_frame_counts_nobody(bundled):
