@@ -148,13 +148,14 @@ def test_a_passing_read_error_is_no_damage(chs, tmp_path, unbroken, at_step, mon
     assert_same_end(tmp_path, unbroken)
 
 
-def flip_a_bit(checkpoint):
+def flip_bits(checkpoint):
     path = max(
         (path for path in checkpoint.glob("training/**/*") if path.is_file()),
         key=lambda path: ("d" in path.parts, path.stat().st_size),
     )
     data = bytearray(path.read_bytes())
-    data[len(data) // 2] ^= 4
+    # Parts of the file are superseded and never read, so a single place could miss.
+    data[::256] = bytes(byte ^ 4 for byte in data[::256])
     path.write_bytes(data)
 
 
@@ -164,7 +165,7 @@ def empty_every_file(checkpoint):
             path.write_bytes(b"")
 
 
-@pytest.mark.parametrize("damage", [flip_a_bit, empty_every_file, lambda path: shutil.rmtree(path / "weights")])
+@pytest.mark.parametrize("damage", [flip_bits, empty_every_file, lambda path: shutil.rmtree(path / "weights")])
 def test_a_damaged_latest_checkpoint_loses_only_the_work_since_the_one_before(chs, tmp_path, unbroken, at_step, damage):
     at_step(10, lambda: os.kill(os.getpid(), signal.SIGTERM))
     chs(*tiny_flags(tmp_path, **SAVE_ALWAYS))
