@@ -12,7 +12,7 @@ from jaxtyping import UInt8
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from tfds_builders.common import pillow_gaps
-from tfds_builders.common.errors import InputError
+from tfds_builders.common.errors import InputError, errors_about
 
 _HEIF_SUFFIXES = (".heic", ".heif")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", *_HEIF_SUFFIXES)
@@ -138,16 +138,16 @@ def check_size(width: int, height: int) -> None:
 
 @contextlib.contextmanager
 def _errors_named(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        error.args = (f"{name}: {error}",)
-        raise
-    except Image.DecompressionBombError as error:
-        raise TooLargeError(f"{name}: over the limit of {MAX_PIXELS // 10**6} megapixels. Shrink or cut it.") from error
-    except UnidentifiedImageError as error:
-        if name.lower().endswith(_HEIF_SUFFIXES) and not pillow_gaps.enable_heif():
-            raise InputError(f"{name}: HEIC needs the `heic` extra: run `pip install pillow-heif`.") from error
-        raise InputError(f"{name}: not an image that can be read. Save it as JPEG, PNG, WebP or TIFF.") from error
-    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
-        raise InputError(f"{name}: {getattr(error, 'strerror', None) or f'damaged image ({error})'}.") from error
+    with errors_about(name):
+        try:
+            yield
+        except InputError:  # It is a ValueError, and already says what is wrong.
+            raise
+        except Image.DecompressionBombError as error:
+            raise TooLargeError(f"over the limit of {MAX_PIXELS // 10**6} megapixels. Shrink or cut it.") from error
+        except UnidentifiedImageError as error:
+            if name.lower().endswith(_HEIF_SUFFIXES) and not pillow_gaps.enable_heif():
+                raise InputError("HEIC needs the `heic` extra: run `pip install pillow-heif`.") from error
+            raise InputError("not an image that can be read. Save it as JPEG, PNG, WebP or TIFF.") from error
+        except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
+            raise InputError(f"{getattr(error, 'strerror', None) or f'damaged image ({error})'}.") from error
