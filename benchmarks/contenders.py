@@ -82,10 +82,11 @@ def ours(job: Job, precision: str) -> Work:
     from chs_jax.learning.step import NO_CONSTANTS, StepSettings
     from chs_jax.training import parallel
 
-    model, (pixels, people) = _initialised(job), job.inputs()
+    model = _initialised(job)
     if job.kind == "predict":
         return _counting(job, Counter(model, precision=precision))
 
+    pixels, people = job.inputs()
     settings = StepSettings(for_this_device(model.network, precision), RunLength(10**6, epochs=2))
     halfway = dataclasses.replace(settings.initial_state(model.variables), crops_seen=jax.numpy.int32(10**6))
     mesh = parallel.mesh_of(jax.local_devices()[:1])
