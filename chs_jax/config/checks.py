@@ -23,6 +23,10 @@ def check(config: ConfigDict) -> None:
         raise InputError(f"encoder_weights cannot be {RANDOM}, since {network.encoder} is never trained.")
     if config.teacher and network.has_fixed_features:
         raise InputError(f"teacher needs model.adapter_rank over 0, or an encoder other than {network.encoder}.")
+    if config.data.unlabelled and not config.teacher:
+        raise InputError("data.unlabelled needs a teacher, the model that labels those images.")
+    if config.data.unlabelled and config.loss.terms:
+        raise InputError("data.unlabelled cannot go with loss.terms, which would take its images for empty ones.")
     if config.loss.pooled_weight and any(side % network.stride for side in config.loss.pooled_sides):
         raise InputError(f"loss.pooled_sides must be multiples of model.stride, which is {network.stride}.")
     if config.data.rehearsal_probability and not config.init_from:

@@ -48,6 +48,7 @@ class DataSources(Settings):
     datasets: Annotated[tuple[str, ...], _DIFFERENT_NAMES] = ("shanghaitech/part_a",)
     weights: Annotated[tuple[float, ...], _POSITIVE_NUMBERS] = ()
     source: str | None = None
+    unlabelled: str | None = None
     cache: str | None = None
     mask: str | None = None
 

@@ -46,6 +46,8 @@ class Augmentation(Settings):
     fixed_crops: bool = False
     # That a rehearsal scene takes an image's turn.
     rehearsal_probability: Annotated[float, UNDER_ONE] = 0.0
+    # That an unlabelled image takes an image's turn, in a run that has some.
+    unlabelled_probability: Annotated[float, UNDER_ONE] = 0.5
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -81,7 +83,7 @@ class Augmentation(Settings):
             scale = 1
         room = [int(size * scale) - self.crop for size in (width, height)]
         corner = [int(rng.integers(most, endpoint=True)) for most in room]
-        if self.person_probability and rng.random() < self.person_probability and density.any():
+        if self.person_probability and rng.random() < self.person_probability and density.max() > 0:
             corner = (_random_person(density, rng) * scale - rng.uniform(0, self.crop, 2)).clip(0, room).tolist()
         left, top = (edge / scale for edge in corner)
         return left, top, min(left + self.crop / scale, width), min(top + self.crop / scale, height)

@@ -13,7 +13,7 @@ import tensorflow_datasets as tfds
 
 import tfds_builders
 from chs_jax.data.other_builders import OtherRecords, prepared_other
-from chs_jax.data.prepared import OWN_FOLDER, CrowdRecords, PreparedImage, Records, Splits
+from chs_jax.data.prepared import OWN_FOLDER, OWN_UNLABELLED_FOLDER, CrowdRecords, PreparedImage, Records, Splits
 from chs_jax.drawings import Drawing
 from tfds_builders.common.buckets import storage_errors
 from tfds_builders.common.errors import InputError
@@ -58,7 +58,7 @@ def prepared_builder(dataset: str, *, source: str | None = None, cache: str | No
     with _speaking_as_chs(" or ".join(str(place) for place in (source, cache) if place) or dataset):
         if not issubclass(kind, CrowdBuilder):
             return prepared_other(kind, part, source, cache)
-        settings |= {"skipped_endings": tuple(Drawing)} if name == OWN_FOLDER else {}
+        settings |= {"skipped_endings": tuple(Drawing)} if name in (OWN_FOLDER, OWN_UNLABELLED_FOLDER) else {}
         builder = kind(config=part or None, source=source, data_dir=cache, **settings)
         builder.download_and_prepare()
     for note in map(_with_flags, builder.notes):

@@ -16,6 +16,7 @@ from tfds_builders.images import resized
 class DecodedImage:
     pixels: UInt8[np.ndarray, "height width 3"]
     points_xy: Points
+    # NaN all over, if the image has no labels.
     density: Density
 
     @property
@@ -27,7 +28,7 @@ class DecodedImage:
 
     def at_working_size(self, zoom: Zoom) -> DecodedImage:
         """As a model that counted it rightly would see it, but never enlarged: that is left to the scale jitter."""
-        size_wh = min(zoom.choose(self.size_wh, lambda _: self.density), self.size_wh)
+        size_wh = min(zoom.choose(self.size_wh, lambda _: np.nan_to_num(self.density)), self.size_wh)
         if size_wh == self.size_wh:
             return self
         points_xy = self.points_xy * np.divide(size_wh, self.size_wh)

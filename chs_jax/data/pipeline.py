@@ -29,6 +29,7 @@ def training_batches(
     host: int = 0,
     hosts: int = 1,
     rehearsal_scenes: Sequence[DecodedImage] = (),
+    unlabelled: Sequence[PreparedImage] = (),
     with_points: bool = False,
     features: FeatureMaker | None = None,
 ) -> grain.DatasetIterator[Batch]:
@@ -57,6 +58,8 @@ def training_batches(
         rng = np.random.default_rng([seed, position])
         if augmentation.rehearsal_probability and rng.random() < augmentation.rehearsal_probability:
             return functools.partial(fresh, rehearsal_scenes[int(rng.integers(len(rehearsal_scenes)))], rng)
+        if unlabelled and rng.random() < augmentation.unlabelled_probability:
+            return functools.partial(fresh, cache.read(unlabelled[int(rng.integers(len(unlabelled)))]), rng)
         if augmentation.fixed_crops:
             return functools.partial(fixed, *mixture.image_of(order[position], epoch=0))
         item, _ = mixture.image_of(order[position], position // mixture.turns)

@@ -17,7 +17,7 @@ from tfds_builders.preparing import storage
 from tfds_builders.preparing.builder import CrowdBuilder
 from tfds_builders.preparing.records import IndexEntry
 
-OWN_FOLDER = "custom_crowd"
+OWN_FOLDER, OWN_UNLABELLED_FOLDER = "custom_crowd", "unlabelled_photos"
 
 
 class Records(Protocol):
@@ -93,7 +93,10 @@ class CrowdRecords:
     def decode(self, position: int) -> DecodedImage:
         record = self._read(position)
         with open_image(record["image"], self.entries[position].name) as image:
-            return DecodedImage(np.asarray(upright_rgb(image)), record["points"], record["density"])
+            pixels = np.asarray(upright_rgb(image))
+        # An unlabelled image's density is stored as a single NaN.
+        density = np.ascontiguousarray(np.broadcast_to(record["density"], pixels.shape[:2]))
+        return DecodedImage(pixels, record["points"], density)
 
     def _read(self, position: int) -> dict[str, Any]:
         try:

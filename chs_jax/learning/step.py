@@ -83,10 +83,11 @@ def train_step(
     network, loss, optimizer = settings.network.clone(axis_name=AXIS), settings.loss, settings.optimizer
     key = jax.random.fold_in(jax.random.key(settings.seed, impl="rbg"), state.crops_seen + jax.lax.axis_index(AXIS))
     inputs = jnp.asarray(batch.inputs, network.dtype) if network.has_fixed_features else normalise(batch.inputs)
-    labelled = batch.people.sum()
+    labelled = jnp.nansum(batch.people)
     if settings.teacher:
         taught = settings.teacher.people(constants.teacher, inputs, batch.people.shape[1])
-        batch = batch._replace(people=batch.people + loss.teacher_share * (taught - batch.people))
+        blended = batch.people + loss.teacher_share * (taught - batch.people)
+        batch = batch._replace(people=jnp.where(jnp.isnan(batch.people), taught, blended))
 
     def loss_of(params: Any) -> tuple[Array, Any]:
         variables = {**state.variables, "params": map_frozen(network, params, jax.lax.stop_gradient)}

@@ -114,6 +114,7 @@ class Trainer:
             host=jax.process_index(),
             hosts=jax.process_count(),
             rehearsal_scenes=rehearsal_scenes,
+            unlabelled=self._run.unlabelled_items,
             with_points=bool(self._run.step.loss.terms),
             features=self._run.feature_maker(),
         )

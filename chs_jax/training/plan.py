@@ -13,7 +13,7 @@ from tensorflow_datasets.core.constants import get_default_data_dir
 
 from chs_jax.backends.choice import for_this_device
 from chs_jax.config import fine_tuning
-from chs_jax.config.datasets import prepared_datasets
+from chs_jax.config.datasets import prepared_datasets, prepared_unlabelled
 from chs_jax.config.loading import flatten
 from chs_jax.config.sections import read
 from chs_jax.data import datasets
@@ -38,7 +38,7 @@ from chs_jax.weights.mask import Mask
 from chs_jax.weights.zoom import Zoom
 from tfds_builders.common.buckets import storage_path
 from tfds_builders.common.errors import InputError
-from tfds_builders.preparing.records import Recipe
+from tfds_builders.preparing.records import UNLABELLED, Recipe
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +61,8 @@ class RunPlan:
     # A frozen encoder's variables, and otherwise empty.
     frozen: Variables
     teacher: Model | None
+    # Those that the teacher alone labels.
+    unlabelled_items: list[PreparedImage]
     # Digests of the images that the starting model was trained on.
     inherited_images: frozenset[str] = frozenset()
 
@@ -74,15 +76,14 @@ class RunPlan:
 
     def model(self, variables: Variables) -> Model:
         recipe, taught_on = read(Recipe, self.config), self.teacher and self.teacher.trained_on
+        own = (item.entry.image_digest for item in (*self.train_items, *self.unlabelled_items))
         return Model(
             read(CHSNet, self.config),
             variables,
             self.step.loss.density_scale,
             recipe.resize_rule,
             recipe.sigma,
-            sorted(
-                {*self.inherited_images, *(taught_on or ()), *(item.entry.image_digest for item in self.train_items)}
-            ),
+            sorted({*self.inherited_images, *(taught_on or ()), *own}),
             fine_tuning.carried_settings(flatten(self.config)),
             self.mask,
             zoom=read(Zoom, self.config),
@@ -134,6 +135,7 @@ def plan_run(config: ConfigDict) -> RunPlan:
         other = "test" if config.select_on == "test" else "validation"
         raise InputError(f"Training needs labelled images in the train and {other} splits of data.source.")
     train_items = [dataclasses.replace(item, zoom=read(Zoom, config)) for item in train_items]
+    unlabelled = [dataclasses.replace(item, mask=mask, zoom=read(Zoom, config)) for item in splits[UNLABELLED]]
     mixture = Mixture(train_items, dict(zip(names, config.data.weights, strict=False)))
     if config.epochs is None:
         config = copy.deepcopy(config)
@@ -146,9 +148,21 @@ def plan_run(config: ConfigDict) -> RunPlan:
             step.schedule.learning_rate,
         )
     augmentation = read(Augmentation, config)
-    digest = _digest([train_items, selection_items or scored.get("validation", []), splits["test"]])
+    labelled = [train_items, selection_items or scored.get("validation", []), splits["test"]]
+    digest = _digest([*labelled, unlabelled] if unlabelled else labelled)
     return RunPlan(
-        config, step, augmentation, batch_size, mixture, selection_items, scored, mask, digest, frozen, teacher
+        config,
+        step,
+        augmentation,
+        batch_size,
+        mixture,
+        selection_items,
+        scored,
+        mask,
+        digest,
+        frozen,
+        teacher,
+        unlabelled,
     )
 
 
@@ -166,13 +180,23 @@ def step_settings(
 
 def _prepared_splits(config: ConfigDict) -> tuple[list[str], Splits]:
     # The leader prepares first. The other hosts reuse its records if they share its disk, and otherwise prepare too.
-    prepared = prepared_datasets(config) if hosts.is_leader() else []
+    prepared = _prepare(config) if hosts.is_leader() else None
     hosts.gather(None)
-    prepared = prepared or prepared_datasets(config)
-    splits = datasets.splits(prepared)
+    names, splits = prepared or _prepare(config)
     if len(set(hosts.gather(_digest(list(splits.values()))))) > 1:
         raise InputError("The hosts found different images or labels in data.source. Give them the same copy.")
-    return [dataset.name for dataset in prepared], splits
+    return names, splits
+
+
+def _prepare(config: ConfigDict) -> tuple[list[str], Splits]:
+    """The data sets' names and splits. `UNLABELLED` holds the images in `data.unlabelled` that no data set has."""
+    prepared = prepared_datasets(config)
+    splits = datasets.splits(prepared)
+    known = {item.entry.image_digest for items in splits.values() for item in items}
+    unlabelled = [item for item in prepared_unlabelled(config) if item.entry.image_digest not in known]
+    if config.data.unlabelled and not unlabelled:
+        raise InputError(f"data.unlabelled: every image in {config.data.unlabelled} is also in data.source.")
+    return [dataset.name for dataset in prepared], splits | {UNLABELLED: unlabelled}
 
 
 def _digest(splits: list[list[PreparedImage]]) -> str:

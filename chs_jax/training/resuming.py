@@ -31,6 +31,7 @@ FREE_ON_RESUME = frozenset(
         "data.cache",
         "data.mask",
         "data.source",
+        "data.unlabelled",
         "encoder_weights",
         "init_from",
         "log_every_steps",
@@ -75,7 +76,7 @@ def record_run(workdir: epath.Path, config: ConfigDict, resolved: dict[str, Any]
             f"{key} was {before[key]}, is {now[key]}" for key in now if key not in free and before[key] != now[key]
         ]
         if not changes and saved["resolved"]["data_digest"] != resolved["data_digest"]:
-            changes.append("the images or labels in data.source have changed, or data.mask has")
+            changes.append("the images or labels in data.source have changed, or data.mask or data.unlabelled has")
         if changes:
             raise InputError(
                 f"{workdir} holds a different run: {'; '.join(changes)}. Undo that to resume it, or choose another "

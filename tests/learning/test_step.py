@@ -153,17 +153,19 @@ def test_statistics_freeze_part_way_through_a_run():
 
 
 @pytest.mark.slow
-def test_a_teacher_s_map_is_blended_into_the_labels():
+def test_a_teacher_s_map_is_blended_into_the_labels_and_replaces_missing_ones():
     network = CHSNet(**TINY_NETWORK, dropout=0.0)
     variables = random_variables(network)
     taught = sum(jax.jit(network.apply)(variables, normalise(PIXELS)).values()) / (2 * 50)
     step, state, batch, _ = step_and_inputs(settings_of(network), 1)
-    expected = step(state, batch._replace(people=0.75 * PEOPLE + 0.25 * taught), NO_CONSTANTS)[1].on_host()
+    target = np.concatenate([taught[:1], (0.75 * PEOPLE + 0.25 * taught)[1:]])
+    expected = step(state, batch._replace(people=target), NO_CONSTANTS)[1].on_host()
     settings = settings_of(network, loss=Loss(teacher_share=0.25), teacher=Teacher(network, density_scale=50))
     step, state, batch, _ = step_and_inputs(settings, 1)
-    metrics = step(state, batch, Constants({}, variables))[1].on_host()
+    people = np.concatenate([np.full_like(PEOPLE[:1], np.nan), PEOPLE[1:]])
+    metrics = step(state, batch._replace(people=people), Constants({}, variables))[1].on_host()
     assert metrics["loss"] == pytest.approx(expected["loss"], rel=1e-4)
-    assert metrics["people/labelled"] == pytest.approx(PEOPLE.sum())
+    assert metrics["people/labelled"] == pytest.approx(PEOPLE[1:].sum())
 
 
 def test_the_encoder_and_its_adapters_have_their_own_rate():

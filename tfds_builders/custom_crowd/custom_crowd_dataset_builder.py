@@ -43,9 +43,11 @@ class CustomCrowd(CrowdBuilder):
         self._original_state.update(dataclasses.asdict(self._choices), skipped_endings=skipped_endings)
 
     def find_samples(self, files: list[SourceFile]) -> dict[str, list[RawImage]]:
-        files = [file for file in files if not file.path.name.endswith(self._skipped_endings)]
-        splits, self._notes = read_folder(files, self._root, self._choices)
+        splits, self._notes = read_folder(self._without_skipped(files), self._root, self._choices)
         return splits
+
+    def _without_skipped(self, files: list[SourceFile]) -> list[SourceFile]:
+        return [file for file in files if not file.path.name.endswith(self._skipped_endings)]
 
     def _identity(self) -> str:
         identity = repr((str(self._root), sorted(self._choices.labels), self._choices.ignore_exif))

@@ -41,8 +41,7 @@ def read_folder(
 ) -> tuple[dict[str, list[RawImage]], list[str]]:
     """The samples by split, and notes for the user to check."""
     files, archives = without_unpacked_archives(files)
-    images = [file for file in files if file.path.suffix.lower() in IMAGE_SUFFIXES]
-    if not images:
+    if not (images := find_images(files)):
         return {}, []
     finder = ImageFinder(images, root)
     reading = read_labels(files, images, finder)
@@ -51,7 +50,7 @@ def read_folder(
     bodies, box_notes = _whole_bodies(annotations, counted, choices.boxes)
     samples = [
         RawImage(
-            _name(image, root),
+            name_within(root, image),
             image,
             _checked_points(annotation, counted, bodies),
             annotation.size_wh,
@@ -72,6 +71,10 @@ def read_folder(
     if empty := sum(sample.points_xy is not None and not sample.points_xy.size for sample in samples):
         notes.append(f"{empty} of {len(samples)} images have nobody in them. Take out any that are not labelled yet.")
     return splits, notes
+
+
+def find_images(files: Sequence[SourceFile]) -> list[SourceFile]:
+    return [file for file in files if file.path.suffix.lower() in IMAGE_SUFFIXES]
 
 
 def _counted_labels(annotations: list[Annotation], chosen: Sequence[str]) -> set[str]:
@@ -133,7 +136,7 @@ def _checked_points(annotation: Annotation, counted: set[str], bodies: set[str])
     return points_xy
 
 
-def _name(image: SourceFile, root: PurePosixPath) -> str:
+def name_within(root: PurePosixPath, image: SourceFile) -> str:
     """The path within the folder, as valid text."""
     relative = str(image.path.relative_to(root)).encode(errors="backslashreplace").decode()
     return unicodedata.normalize("NFC", relative)
