@@ -87,7 +87,8 @@ def train_step(
     if settings.teacher:
         taught = settings.teacher.people(constants.teacher, inputs, batch.people.shape[1])
         blended = batch.people + loss.teacher_share * (taught - batch.people)
-        batch = batch._replace(people=jnp.where(jnp.isnan(batch.people), taught, blended))
+        target: Any = jnp.where(jnp.isnan(batch.people), taught, blended)
+        batch = batch._replace(people=target)
 
     def loss_of(params: Any) -> tuple[Array, Any]:
         variables = {**state.variables, "params": map_frozen(network, params, jax.lax.stop_gradient)}
