@@ -12,6 +12,7 @@ from chs_jax.data.prepared import PreparedImage
 from chs_jax.predict.counter import Counter
 from chs_jax.predict.prediction import Prediction
 from chs_jax.weights.folder import Model
+from chs_jax.weights.zoom import Zoom
 from tfds_builders.images import ResizeRule, read_image
 
 _SCENES = 64
@@ -22,7 +23,9 @@ def make_scenes(model: Model, items: Sequence[PreparedImage], *, crop: int, seed
     """The contents of a safetensors file, with each scene's JPEG and the model's density cells for it."""
     side = crop * 5 // 4
     photos = [item.read().picture() for item in items[:: len(items) // _MOST_PHOTOS + 1]]
-    counter = Counter(dataclasses.replace(model, resize_rule=ResizeRule(side, side), mask=None), precision=precision)
+    # Each scene is counted at the size at which it is trained on.
+    at_own_size = dataclasses.replace(model, resize_rule=ResizeRule(side, side), zoom=Zoom(), mask=None)
+    counter = Counter(at_own_size, precision=precision)
     rng = np.random.default_rng(seed)
     jpegs = [draw_crowd(rng, side, photos) for _ in range(_SCENES)]
     predictions = counter.predict_many(jpegs)

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import shutil
@@ -12,16 +13,19 @@ from PIL import Image
 import chs_jax
 from chs_jax.config.fine_tuning import fitted_epochs
 from chs_jax.config.loading import load_config
+from chs_jax.data import datasets
 from chs_jax.data.held_out import without_selection
 from chs_jax.data.masks import read_mask
 from chs_jax.data.prepared import PreparedImage
+from chs_jax.data.rehearsal import make_scenes
 from chs_jax.evaluation.scores import MEAN, ImageScore
 from chs_jax.training.initial import starting_variables
 from chs_jax.training.plan import step_settings
 from chs_jax.training.verdict import verdict
 from chs_jax.weights.folder import Model
 from chs_jax.weights.locate import open_model
-from tests.helpers import crowd, tiny_flags, write
+from chs_jax.weights.zoom import Zoom
+from tests.helpers import TINY_NETWORK, crowd, random_variables, tiny_flags, write
 from tfds_builders.generated_crowds.scenes import draw_scene
 from tfds_builders.preparing.records import IndexEntry
 
@@ -229,3 +233,12 @@ def test_samples_show_only_what_is_inside_the_mask(chs, tmp_path):
 def test_a_picture_that_is_no_mask_is_refused(chs, tmp_path, shade, phrase):
     (crowd()[0] if shade is None else Image.new("L", (256, 192), shade)).save(tmp_path / "mask.png")
     assert phrase in chs(*tiny_flags(tmp_path / "run", data__mask=tmp_path / "mask.png")).err
+
+
+def test_rehearsal_scenes_are_counted_at_their_own_size_by_a_model_that_enlarges_crowds():
+    network = chs_jax.CHSNet(**TINY_NETWORK)
+    plain = Model(network, random_variables(network))
+    enlarging = dataclasses.replace(plain, zoom=Zoom(first_side=768, max_crowding=1e-9, enlarge_crowded=True))
+    photos = datasets.prepare("generated_crowds/tiny").splits["train"]
+    scenes = [make_scenes(model, photos, crop=64, seed=0, precision="float32") for model in (plain, enlarging)]
+    assert scenes[0] == scenes[1]
