@@ -13,7 +13,7 @@ from chs_jax.data.decoded import DecodedImage
 from chs_jax.model.network import NEUTRAL_COLOUR
 from tfds_builders.common.density import Density, Points, inside, rebin
 from tfds_builders.common.errors import InputError
-from tfds_builders.common.settings import FRACTION, POSITIVE, UNDER_ONE, Settings
+from tfds_builders.common.settings import FRACTION, NOT_NEGATIVE, POSITIVE, UNDER_ONE, Settings
 
 # Left, top, right, bottom.
 Box = tuple[float, float, float, float]
@@ -44,6 +44,8 @@ class Augmentation(Settings):
     compression_probability: Annotated[float, FRACTION] = 0.0
     # Whether every epoch takes the same crops, so that a frozen encoder's features can be kept.
     fixed_crops: bool = False
+    # How many patches from the training images of nobody cover parts of a crop, on average.
+    empty_patches: Annotated[float, NOT_NEGATIVE] = 0.0
     # That a rehearsal scene takes an image's turn.
     rehearsal_probability: Annotated[float, UNDER_ONE] = 0.0
     # That an unlabelled image takes an image's turn, in a run that has some.
@@ -53,6 +55,8 @@ class Augmentation(Settings):
         super().__post_init__()
         if self.min_scale > self.max_scale:
             raise InputError(f"min_scale must be at most max_scale, which is {self.max_scale}.")
+        if self.empty_patches and self.fixed_crops:
+            raise InputError("empty_patches must be 0 with fixed_crops, where each crop comes from one image alone.")
 
     def __call__(self, image: DecodedImage, rng: np.random.Generator, stride: int, with_points: bool = False) -> Crop:
         padded = _at_least(image, self.crop)
@@ -83,6 +87,7 @@ class Augmentation(Settings):
             scale = 1
         room = [int(size * scale) - self.crop for size in (width, height)]
         corner = [int(rng.integers(most, endpoint=True)) for most in room]
+        # `any` would be true of an unlabelled image's NaN.
         if self.person_probability and rng.random() < self.person_probability and density.max() > 0:
             corner = (_random_person(density, rng) * scale - rng.uniform(0, self.crop, 2)).clip(0, room).tolist()
         left, top = (edge / scale for edge in corner)

@@ -28,7 +28,8 @@ class DecodedImage:
 
     def at_working_size(self, zoom: Zoom) -> DecodedImage:
         """As a model that counted it rightly would see it, but never enlarged: that is left to the scale jitter."""
-        size_wh = min(zoom.choose(self.size_wh, lambda _: np.nan_to_num(self.density)), self.size_wh)
+        people = np.zeros((1, 1)) if np.isnan(self.density[0, 0]) else self.density
+        size_wh = min(zoom.choose(self.size_wh, lambda _: people), self.size_wh)
         if size_wh == self.size_wh:
             return self
         points_xy = self.points_xy * np.divide(size_wh, self.size_wh)

@@ -3,6 +3,8 @@
 import collections
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from chs_jax.data.prepared import PreparedImage
 from tfds_builders.common.hold_out import name_hash
 
@@ -12,6 +14,8 @@ class Mixture:
 
     def __init__(self, items: Sequence[PreparedImage], weights: Mapping[str, float] | None = None) -> None:
         self.items, groups = items, collections.defaultdict(list)
+        self.of_nobody = [item for item in items if not item.count]
+        self._nobody_weights = np.array([weights[item.dataset] if weights else 1.0 for item in self.of_nobody])
         for item in items:
             groups[item.dataset].append(item)
         # For each data set, its images and how many turns it has.
@@ -28,6 +32,10 @@ class Mixture:
                 return items[index], earlier
             turn -= turns
         raise IndexError(turn)
+
+    def draw_nobody(self, rng: np.random.Generator) -> PreparedImage:
+        """One of the images without people, in proportion to its weight."""
+        return self.of_nobody[rng.choice(len(self.of_nobody), p=self._nobody_weights / self._nobody_weights.sum())]
 
 
 def _mixed(items: Sequence[PreparedImage]) -> list[PreparedImage]:

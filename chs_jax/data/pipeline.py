@@ -9,6 +9,7 @@ import numpy as np
 from chs_jax.data.augment import Augmentation, Crop
 from chs_jax.data.batch import Batch
 from chs_jax.data.cache import DecodedCache
+from chs_jax.data.covering import covered
 from chs_jax.data.decoded import DecodedImage
 from chs_jax.data.features import FeatureMaker
 from chs_jax.data.mixture import Mixture
@@ -41,6 +42,8 @@ def training_batches(
 
     def fresh(image: DecodedImage, rng: np.random.Generator) -> Crop:
         crop = augmentation(image, rng, stride, with_points)
+        for _ in range(rng.poisson(augmentation.empty_patches)):
+            crop = covered(crop, cache.read(mixture.draw_nobody(rng)), augmentation, rng)
         return features.encoded(crop) if features else crop
 
     def fixed(item: PreparedImage, number: int) -> Crop:

@@ -102,7 +102,9 @@ class RunPlan:
         published = ENCODERS[network.encoder].pretrained
         encoder = (network.encoder, published and published.frozen_sha256)
         images = (read(Recipe, self.config), read(Zoom, self.config), self.mask and self.mask.encoded)
-        settings = (*encoder, *images, network.stride, self.augmentation)
+        # These two say how often a kept crop is used, and not what it holds.
+        cropping = dataclasses.replace(self.augmentation, rehearsal_probability=0.0, unlabelled_probability=0.0)
+        settings = (*encoder, *images, network.stride, cropping)
         return FeatureMaker(network, self.frozen, root, settings)
 
     def resolved(self) -> dict[str, Any]:
@@ -148,6 +150,8 @@ def plan_run(config: ConfigDict) -> RunPlan:
             step.schedule.learning_rate,
         )
     augmentation = read(Augmentation, config)
+    if augmentation.empty_patches and not mixture.of_nobody:
+        raise InputError("data.empty_patches needs training images with nobody in them, and data.source has none.")
     labelled = [train_items, selection_items or scored.get("validation", []), splits["test"]]
     digest = _digest([*labelled, unlabelled] if unlabelled else labelled)
     return RunPlan(

@@ -120,12 +120,13 @@ def test_another_mask_or_working_size_does_not_get_the_kept_features(weights, tm
     run = plan_run(chs_jax.load_config("demo", recipe))
     masked = [dataclasses.replace(run, mask=Mask.of(inside)) for inside in (np.eye(2) > 0, np.eye(2) == 0)]
     zoomed = plan_run(chs_jax.load_config("demo", recipe | {"data.first_side": "64"}))
+    alike = dataclasses.replace(run, augmentation=dataclasses.replace(run.augmentation, rehearsal_probability=0.3))
 
     def kept(run, people):
         crop = Crop(np.zeros((32, 32, 3), np.uint8), np.full((8, 8), people), None)
         return run.feature_maker().kept("name", lambda: crop).people[0, 0]
 
-    assert [kept(own, number) for number, own in enumerate([run, *masked, zoomed, run])] == [0, 1, 2, 3, 0]
+    assert [kept(own, number) for number, own in enumerate([run, *masked, zoomed, alike])] == [0, 1, 2, 3, 0]
 
 
 @pytest.mark.slow

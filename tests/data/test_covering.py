@@ -1,0 +1,69 @@
+import collections
+import contextlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import chs_jax
+from chs_jax.data.augment import Augmentation, Crop
+from chs_jax.data.covering import covered
+from chs_jax.data.decoded import DecodedImage
+from chs_jax.data.mixture import Mixture
+from chs_jax.data.pipeline import training_batches
+from chs_jax.data.prepared import PreparedImage
+from chs_jax.training.plan import plan_run
+from tests.helpers import TINY_RUN
+from tfds_builders.preparing.records import IndexEntry
+
+RED = (255, 0, 0)
+
+
+@given(st.integers(1, 20), st.sampled_from([2, 7, 8]), st.integers(4, 300), st.integers(4, 300), st.integers(0, 1000))
+def test_the_people_and_points_that_go_are_those_behind_the_patch(cells, stride, width, height, seed):
+    side = cells * stride
+    centres_xy = (np.indices((cells, cells)).reshape(2, -1).T + 0.5) * stride
+    crop = Crop(np.zeros((side, side, 3), np.uint8), np.ones((cells, cells), np.float32), centres_xy)
+    white = DecodedImage(np.full((height, width, 3), 255, np.uint8), np.zeros((0, 2)), np.zeros((height, width)))
+    pixels, people, points_xy = covered(crop, white, Augmentation(side), np.random.default_rng(seed))
+
+    is_hidden = people == 0
+    assert 0 < is_hidden.sum() <= np.ceil(cells / 2) ** 2
+    assert np.array_equal(pixels[..., 0] > 0, np.kron(is_hidden, np.ones((stride, stride))))
+    assert np.array_equal(points_xy, centres_xy[~is_hidden.T.ravel()])
+    assert (crop.inputs.any(), crop.people.all()) == (False, True)
+
+
+def test_images_of_nobody_are_drawn_by_their_data_set_s_weight():
+    items = [
+        PreparedImage(dataset, "train", IndexEntry(dataset, heads, 0, 0, 1, "", ""), None, 0)
+        for dataset, heads in [("crowds", 5), ("rare", 0), ("common", 0)]
+    ]
+    mixture, rng = Mixture(items, {"crowds": 9, "rare": 1, "common": 3}), np.random.default_rng(0)
+    drawn = collections.Counter(mixture.draw_nobody(rng).dataset for _ in range(1000))
+    assert drawn == pytest.approx({"rare": 250, "common": 750}, abs=50)
+
+
+def test_a_run_covers_its_crops_with_its_own_images_of_nobody(tmp_path):
+    for split, name, colour, rows in [("train", "a", 0, "5,5"), ("train", "b", RED, ""), ("val", "c", "blue", "")]:
+        (tmp_path / split).mkdir(exist_ok=True)
+        Image.new("RGB", (128, 128), colour).save(tmp_path / split / f"{name}.png")
+        (tmp_path / split / f"{name}.csv").write_text(f"x,y\n{rows}")
+    settings = {"data.datasets": "custom_crowd", "data.source": str(tmp_path), "data.grey_probability": "0"}
+    run = plan_run(chs_jax.load_config("demo", TINY_RUN | settings | {"data.empty_patches": "1"}))
+    with contextlib.closing(
+        training_batches(run.mixture, run.augmentation, stride=8, seed=0, batch_size=400)
+    ) as stream:
+        pixels = next(stream).inputs
+    red_shares = (pixels == RED).all(axis=3).mean(axis=(1, 2))
+    assert not pixels[..., 2].any()
+    assert np.mean(red_shares[red_shares < 1] > 0) == pytest.approx(1 - np.exp(-1), abs=0.1)
+
+
+@pytest.mark.parametrize(("fixed_crops", "cause"), [("false", "nobody in them"), ("true", "0 with fixed_crops")])
+def test_patches_that_cannot_be_made_are_refused(fixed_crops, cause):
+    settings = TINY_RUN | {"data.empty_patches": "1", "data.fixed_crops": fixed_crops}
+    with pytest.raises(chs_jax.InputError, match=cause):
+        plan_run(chs_jax.load_config("demo", settings))
