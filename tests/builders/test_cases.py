@@ -111,6 +111,23 @@ def test_lists_of_images(read, lay_out, lists):
     assert_q_is_the_test_split(read(lay_out(files | lists)), tested=2)
 
 
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"test.txt": "a.jpg\nStreet, 1.jpg"},
+        {"test.txt": "a\nStreet, 1"},
+        {"meta.csv": 'a.jpg,test\n"Street, 1.jpg",test'},
+        {"meta.csv": "a.jpg;test\nStreet, 1.jpg;test"},
+        {"meta.csv": 'id,image,split\n0,a.jpg,test\n1,"Street, 1.jpg",test'},
+        {"meta.csv": "image;split\na.jpg;test\nStreet, 1.jpg;test"},
+    ],
+)
+def test_a_listed_name_may_hold_a_comma_and_end_in_a_number(read, lay_out, lists):
+    stems = ("a", "b", "Street", "Street, 1")
+    files = {f"{stem}.jpg": None for stem in stems} | {f"{stem}.txt": "5 5" for stem in stems}
+    assert {item.name for item in read(lay_out(files | lists))["test"]} == {"a.jpg", "Street, 1.jpg"}
+
+
 @pytest.mark.parametrize(("folder", "table"), [("test photos", "more.csv"), ("more", "labels_test.csv")])
 def test_only_the_test_images_need_be_named(read, lay_out, folder, table):
     files = {"photos/p0.jpg": None, "labels.csv": "image,x,y\np0.jpg,5,5", "test ideas.txt": "Try p0.jpg at night"}

@@ -37,12 +37,15 @@ class Layout(NamedTuple):
         return next((names for names in _PLACES if self.columns.keys() >= set(names)), ())
 
 
+def csv_cells(line: str, delimiter: str) -> list[str]:
+    """Only the start of a very long line is read, since it may be no CSV at all."""
+    return [cell.strip() for cell in next(csv.reader([line[:4096]], delimiter=delimiter, skipinitialspace=True))]
+
+
 def find_layout(file: SourceFile, content: str, *, is_for_one_image: bool = False) -> Layout:
     for line, text in enumerate(itertools.islice(io.StringIO(content, newline=None), _TITLE_ROWS), start=1):
         for delimiter in ",;\t" + " " * (file.path.suffix.lower() == ".txt"):
-            cells = [
-                cell.strip() for cell in next(csv.reader([text[:4096]], delimiter=delimiter, skipinitialspace=True))
-            ]
+            cells = csv_cells(text, delimiter)
             layout = Layout(delimiter, find_columns(cells, is_for_one_image=is_for_one_image), cells, line + 1)
             if layout.place and not (delimiter == " " and cells[0].startswith("#")):
                 if any(list(map(plain, cells)).count(plain(cells[layout.columns[name]])) > 1 for name in layout.place):

@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 
 from tfds_builders.annotations.base import Annotation
 from tfds_builders.annotations.columns import find_columns
+from tfds_builders.annotations.table import csv_cells
 from tfds_builders.common.decoding import decode_text
 from tfds_builders.common.errors import InputError
 from tfds_builders.common.hold_out import tenth_of
@@ -22,6 +23,8 @@ from tfds_builders.preparing.records import ALL, SPLITS, RawImage
 _SPLITS = dict(zip(SPLITS, ["train(ing|val)?", "val(id(ation)?)?", "test(ing)?"], strict=True))
 _FILLERS = "data|set|list|images|imgs|photos|frames|pics|labels?|annotations?|instances|points|gt"
 _LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".lst", ".list")
+# The rarest in a file's name comes first, and wins a tie.
+_DELIMITERS = "\t;,"
 
 
 def _words(name: str) -> tuple[str, ...]:
@@ -56,12 +59,12 @@ def listed_splits(files: Iterable[SourceFile], finder: ImageFinder) -> dict[Sour
     for file in files:
         listed: dict[SourceFile, str] = {}
         unknown = []
-        for origin, name, split in _entries(file) if file.path.suffix.lower() in _LIST_SUFFIXES else ():
+        for origin, names, split in _entries(file) if file.path.suffix.lower() in _LIST_SUFFIXES else ():
             try:
-                image = finder.find(Annotation([name], origin), file)
+                image = finder.find(Annotation(names, origin), file)
                 listed[image] = _more_held_out(split, listed.get(image))
             except NoImageError as error:
-                unknown += [error] * name.lower().endswith(IMAGE_SUFFIXES)
+                unknown += [error] * names[-1].lower().endswith(IMAGE_SUFFIXES)
         # A note such as "test ideas.txt" may mention an image too.
         if _plainly_named_split(file.path.stem) or len(listed) > len(unknown):
             lists |= {file: listed} if listed else {}
@@ -72,32 +75,36 @@ def listed_splits(files: Iterable[SourceFile], finder: ImageFinder) -> dict[Sour
     return lists
 
 
-def _entries(file: SourceFile) -> Iterable[tuple[str, str, str]]:
+def _entries(file: SourceFile) -> Iterable[tuple[str, list[str], str]]:
+    """Each entry's origin, the names that its image may have, and its split."""
     content, split = decode_text(file.read()) or "", named_split(file.path.stem)
     if file.path.suffix.lower() == ".json":  # An array of names, or an object with one for each split.
         with contextlib.suppress(ValueError, RecursionError):
             parsed = json.loads(content)
             for key, names in parsed.items() if isinstance(parsed, dict) else [(file.path.stem, parsed)]:
                 if isinstance(names, list) and (own := named_split(key)):
-                    yield from ((str(file), name, own) for name in names if isinstance(name, str))
+                    yield from ((str(file), [name], own) for name in names if isinstance(name, str))
         return
     columns: dict[str, int] = {}
+    delimiters = _DELIMITERS
     for number, line in enumerate(content.splitlines(), start=1):
-        cells = [cell.strip(' "') for cell in re.split("[,;\t]", line)]
+        delimiter, cells = max(((own, csv_cells(line, own)) for own in delimiters), key=lambda row: len(row[1]))
         if not columns and "image" in (header := find_columns(cells)):
-            columns = header
+            columns, delimiters = header, delimiter
         elif line.strip() and len(cells) > max(columns.values(), default=0):
             own = (
                 named_split(cells[columns["split"]]) if "split" in columns else split or _plainly_named_split(cells[-1])
             )
             if own:
-                yield f"{file}, line {number}", _image_name(cells[columns.get("image", 0)]), own
+                # In a plain list, a comma may be part of the name.
+                texts = [cells[columns["image"]]] if columns else [line.strip(' "'), cells[0]]
+                yield f"{file}, line {number}", [name for text in texts for name in _image_names(text)], own
 
 
-def _image_name(text: str) -> str:
-    """Without the label file or the numbers that some lists put after it."""
+def _image_names(text: str) -> list[str]:
+    """Without the label file or the numbers that some lists put after it. A number may also be part of the name."""
     with_ending = re.match(rf"(?i).*?({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", text)
-    return with_ending[0] if with_ending else re.split(r" +-?\d+(?= |$)", text)[0]
+    return [with_ending[0]] if with_ending else [text, re.split(r" +-?\d+(?= |$)", text)[0]]
 
 
 def assign_splits(
