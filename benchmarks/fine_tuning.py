@@ -95,7 +95,8 @@ def main() -> None:
                 )
                 after, on_part_b = (scores_of(place / "run", items) for items in (scored, part_b))
                 cells = [name, len(labelled), seed, mae(before), mae(after), f"{seconds:.0f}", mae(on_part_b)]
-                print("|", " | ".join(map(str, [*cells, "worse" if "WORSE" in verdict else "better"])), "|", flush=True)
+                called = next((word for word in ("WORSE", "UNCLEAR") if word in verdict), "better")
+                print("|", " | ".join(map(str, [*cells, called.lower()])), "|", flush=True)
                 pairs.append((before, after) if mean_errors(after)[0] < mean_errors(before)[0] else (after, before))
     print_verdict_rates(pairs)
 

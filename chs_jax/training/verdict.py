@@ -20,7 +20,7 @@ def verdict(before: Sequence[ImageScore], after: Sequence[ImageScore], seen_befo
     """`seen_before` of the images were in the starting model's own training.
 
     One image's count can be right by luck, as errors cancel. The errors in its 16 regions seldom are, so the new model
-    is called better only if they have fallen too.
+    is called better or worse only if both measures agree.
     """
     old, new, change = mean_errors(before), mean_errors(after), difference(after, before)
     sentences = [
@@ -32,9 +32,9 @@ def verdict(before: Sequence[ImageScore], after: Sequence[ImageScore], seen_befo
     if counts_better and places_better:
         sentences.append("The fine-tuned model is better on these images, though it may be worse on other scenes.")
     elif places_better:
-        sentences.append("The fine-tuned model's counts are WORSE on these images, though it places people better.")
+        sentences.append("The result is UNCLEAR: the fine-tuned model places people better, but its counts are worse.")
     elif counts_better:
-        sentences.append("The fine-tuned model places people WORSE on these images, so its better counts may be luck.")
+        sentences.append("The result is UNCLEAR: the fine-tuned model places people worse, so its counts may be luck.")
     else:
         sentences.append("The fine-tuned model is WORSE on these images. Keep using the starting model.")
     if interval := change["mae_interval"]:

@@ -159,8 +159,8 @@ def test_each_image_is_trained_on_or_scored_and_no_test_image_is_trained_on(trai
     ("count", "regional_error", "phrase"),
     [
         (11, 3, "is better"),
-        (11, 9, "may be luck"),
-        (16, 3, "counts are WORSE"),
+        (11, 9, "UNCLEAR: the fine-tuned model places people worse"),
+        (16, 3, "UNCLEAR: the fine-tuned model places people better"),
         (16, 9, "Keep using"),
         (13, 6, "Keep using"),
     ],
