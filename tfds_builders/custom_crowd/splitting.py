@@ -88,7 +88,8 @@ def _entries(file: SourceFile) -> Iterable[tuple[str, list[str], str]]:
     columns: dict[str, int] = {}
     delimiters = _DELIMITERS
     for number, line in enumerate(content.splitlines(), start=1):
-        delimiter, cells = max(((own, csv_cells(line, own)) for own in delimiters), key=lambda row: len(row[1]))
+        candidates = [own for own in delimiters if own in line] or delimiters[:1]
+        delimiter, cells = max(((own, csv_cells(line, own)) for own in candidates), key=lambda row: len(row[1]))
         if not columns and "image" in (header := find_columns(cells)):
             columns, delimiters = header, delimiter
         elif line.strip() and len(cells) > max(columns.values(), default=0):
