@@ -46,6 +46,8 @@ class Augmentation(Settings):
     fixed_crops: bool = False
     # How many patches from the training images of nobody cover parts of a crop, on average.
     empty_patches: Annotated[float, NOT_NEGATIVE] = 0.0
+    # That a patch from a training image with people covers part of a crop.
+    crowd_patch_probability: Annotated[float, FRACTION] = 0.0
     # That a rehearsal scene takes an image's turn.
     rehearsal_probability: Annotated[float, UNDER_ONE] = 0.0
     # That an unlabelled image takes an image's turn, in a run that has some.
@@ -55,8 +57,9 @@ class Augmentation(Settings):
         super().__post_init__()
         if self.min_scale > self.max_scale:
             raise InputError(f"min_scale must be at most max_scale, which is {self.max_scale}.")
-        if self.empty_patches and self.fixed_crops:
-            raise InputError("empty_patches must be 0 with fixed_crops, where each crop comes from one image alone.")
+        for key in ("empty_patches", "crowd_patch_probability"):
+            if self.fixed_crops and getattr(self, key):
+                raise InputError(f"{key} must be 0 with fixed_crops, where each crop comes from one image alone.")
 
     def __call__(self, image: DecodedImage, rng: np.random.Generator, stride: int, with_points: bool = False) -> Crop:
         padded = _at_least(image, self.crop)

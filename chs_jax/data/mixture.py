@@ -4,6 +4,7 @@ import collections
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from jaxtyping import Float
 
 from chs_jax.data.prepared import PreparedImage
 from tfds_builders.common.hold_out import name_hash
@@ -14,8 +15,8 @@ class Mixture:
 
     def __init__(self, items: Sequence[PreparedImage], weights: Mapping[str, float] | None = None) -> None:
         self.items, groups = items, collections.defaultdict(list)
-        self.of_nobody = [item for item in items if not item.count]
-        self._nobody_weights = np.array([weights[item.dataset] if weights else 1.0 for item in self.of_nobody])
+        self.counts = np.array([item.count for item in items])
+        self._weights = np.array([weights[item.dataset] if weights else 1.0 for item in items])
         for item in items:
             groups[item.dataset].append(item)
         # For each data set, its images and how many turns it has.
@@ -35,7 +36,14 @@ class Mixture:
 
     def draw_nobody(self, rng: np.random.Generator) -> PreparedImage:
         """One of the images without people, in proportion to its weight."""
-        return self.of_nobody[rng.choice(len(self.of_nobody), p=self._nobody_weights / self._nobody_weights.sum())]
+        return self._draw(self._weights * (self.counts == 0), rng)
+
+    def draw_crowd(self, rng: np.random.Generator) -> PreparedImage:
+        """An image, in proportion to its weight and its people."""
+        return self._draw(self._weights * self.counts, rng)
+
+    def _draw(self, weights: Float[np.ndarray, " images"], rng: np.random.Generator) -> PreparedImage:
+        return self.items[rng.choice(len(weights), p=weights / weights.sum())]
 
 
 def _mixed(items: Sequence[PreparedImage]) -> list[PreparedImage]:

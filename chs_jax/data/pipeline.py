@@ -37,11 +37,14 @@ def training_batches(
     """Yields this host's share of each global batch, without end."""
     order = grain.MapDataset.range(mixture.turns).shuffle(seed).repeat()
     share, cache = batch_size // hosts, DecodedCache()
-    # No crop has more points than its image, and every host knows that number.
+    # No crop has more points than its image and its patch's, and every host knows that number.
     slots = max([1, *(item.count for item in mixture.items), *(len(scene.points_xy) for scene in rehearsal_scenes)])
+    slots *= 2 if augmentation.crowd_patch_probability else 1
 
     def fresh(image: DecodedImage, rng: np.random.Generator) -> Crop:
         crop = augmentation(image, rng, stride, with_points)
+        if augmentation.crowd_patch_probability and rng.random() < augmentation.crowd_patch_probability:
+            crop = covered(crop, cache.read(mixture.draw_crowd(rng)), augmentation, rng)
         for _ in range(rng.poisson(augmentation.empty_patches)):
             crop = covered(crop, cache.read(mixture.draw_nobody(rng)), augmentation, rng)
         return features.encoded(crop) if features else crop

@@ -150,8 +150,10 @@ def plan_run(config: ConfigDict) -> RunPlan:
             step.schedule.learning_rate,
         )
     augmentation = read(Augmentation, config)
-    if augmentation.empty_patches and not mixture.of_nobody:
+    if augmentation.empty_patches and mixture.counts.all():
         raise InputError("data.empty_patches needs training images with nobody in them, and data.source has none.")
+    if augmentation.crowd_patch_probability and not mixture.counts.any():
+        raise InputError("data.crowd_patch_probability needs training images with people, and data.source has none.")
     labelled = [train_items, selection_items or scored.get("validation", []), splits["test"]]
     digest = _digest([*labelled, unlabelled] if unlabelled else labelled)
     return RunPlan(

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from scipy.ndimage import maximum_filter
 
 import chs_jax
 from chs_jax.data.augment import Augmentation, Crop
@@ -36,14 +37,33 @@ def test_the_people_and_points_that_go_are_those_behind_the_patch(cells, stride,
     assert (crop.inputs.any(), crop.people.all()) == (False, True)
 
 
-def test_images_of_nobody_are_drawn_by_their_data_set_s_weight():
+@given(st.integers(0, 1000))
+def test_a_patch_brings_its_own_people_and_points_to_where_they_are_seen(seed):
+    density = np.zeros((150, 200), np.float32)
+    density[20::40, 20::40] = 1
+    pixels = np.repeat(np.uint8(255) * maximum_filter(density > 0, 9)[..., None], 3, axis=2)
+    crowd = DecodedImage(pixels, np.argwhere(density)[:, ::-1] + 0.5, density)
+    empty = Crop(np.zeros((160, 160, 3), np.uint8), np.zeros((40, 40), np.float32), np.zeros((0, 2)))
+    pixels, people, points_xy = covered(empty, crowd, Augmentation(160), np.random.default_rng(seed))
+
+    is_near_a_head = maximum_filter(pixels[..., 0] > 0, 3)
+    assert is_near_a_head[*points_xy.clip(0, 159).astype(int).T[::-1]].all()
+    assert is_near_a_head.reshape(40, 4, 40, 4).any(axis=(1, 3))[people > 1e-4].all()
+    # A head on the patch's edge is shared with the outside.
+    assert people.sum() == pytest.approx(len(points_xy), abs=np.sqrt(len(points_xy)) + 1)
+
+
+@pytest.mark.parametrize(
+    ("draw", "expected"),
+    [(Mixture.draw_nobody, {"rare": 250, "common": 750}), (Mixture.draw_crowd, {"few": 200, "many": 800})],
+)
+def test_patches_are_drawn_by_their_data_set_s_weight_and_by_their_people(draw, expected):
     items = [
         PreparedImage(dataset, "train", IndexEntry(dataset, heads, 0, 0, 1, "", ""), None, 0)
-        for dataset, heads in [("crowds", 5), ("rare", 0), ("common", 0)]
+        for dataset, heads in [("few", 5), ("many", 40), ("rare", 0), ("common", 0)]
     ]
-    mixture, rng = Mixture(items, {"crowds": 9, "rare": 1, "common": 3}), np.random.default_rng(0)
-    drawn = collections.Counter(mixture.draw_nobody(rng).dataset for _ in range(1000))
-    assert drawn == pytest.approx({"rare": 250, "common": 750}, abs=50)
+    mixture, rng = Mixture(items, {"few": 4, "many": 2, "rare": 1, "common": 3}), np.random.default_rng(0)
+    assert collections.Counter(draw(mixture, rng).dataset for _ in range(1000)) == pytest.approx(expected, abs=50)
 
 
 def test_a_run_covers_its_crops_with_its_own_images_of_nobody(tmp_path):
@@ -62,8 +82,30 @@ def test_a_run_covers_its_crops_with_its_own_images_of_nobody(tmp_path):
     assert np.mean(red_shares[red_shares < 1] > 0) == pytest.approx(1 - np.exp(-1), abs=0.1)
 
 
-@pytest.mark.parametrize(("fixed_crops", "cause"), [("false", "nobody in them"), ("true", "0 with fixed_crops")])
-def test_patches_that_cannot_be_made_are_refused(fixed_crops, cause):
-    settings = TINY_RUN | {"data.empty_patches": "1", "data.fixed_crops": fixed_crops}
+def test_a_crop_may_hold_more_points_than_any_image(tmp_path):
+    for split in ("train", "val"):
+        (tmp_path / split).mkdir()
+        Image.new("RGB", (64, 64), RED if split == "val" else 0).save(tmp_path / split / f"{split}.png")
+        (tmp_path / split / f"{split}.csv").write_text("x,y\n32,32")
+    settings = {"data.datasets": "custom_crowd", "data.source": str(tmp_path), "data.min_side": "64"}
+    run = plan_run(chs_jax.load_config("demo", TINY_RUN | settings | {"data.crowd_patch_probability": "1"}))
+    with contextlib.closing(
+        training_batches(run.mixture, run.augmentation, stride=8, seed=0, batch_size=100, with_points=True)
+    ) as stream:
+        batch = next(stream)
+    assert batch.is_person.sum(axis=1).max() == 2
+    assert batch.is_person.sum() == pytest.approx(batch.people.sum(), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("key", "fixed_crops", "cause"),
+    [
+        ("empty_patches", "false", "nobody in them"),
+        ("empty_patches", "true", "0 with fixed_crops"),
+        ("crowd_patch_probability", "true", "0 with fixed_crops"),
+    ],
+)
+def test_patches_that_cannot_be_made_are_refused(key, fixed_crops, cause):
+    settings = TINY_RUN | {f"data.{key}": "1", "data.fixed_crops": fixed_crops}
     with pytest.raises(chs_jax.InputError, match=cause):
         plan_run(chs_jax.load_config("demo", settings))
