@@ -41,6 +41,7 @@ class Augmentation(Settings):
     person_probability: Annotated[float, FRACTION] = 0.0
     light_probability: Annotated[float, FRACTION] = 0.0
     blur_probability: Annotated[float, FRACTION] = 0.0
+    sharpen_probability: Annotated[float, FRACTION] = 0.0
     compression_probability: Annotated[float, FRACTION] = 0.0
     # Whether every epoch takes the same crops, so that a frozen encoder's features can be kept.
     fixed_crops: bool = False
@@ -68,6 +69,7 @@ class Augmentation(Settings):
         people = rebin(padded.density, (self.crop // stride,) * 2, box)
         points_xy = _points_in(image, box) * self.crop if with_points else None
         for change, probability in [
+            (degrade.sharpened, self.sharpen_probability),
             (degrade.blurred, self.blur_probability),
             (degrade.relit, self.light_probability),
             (degrade.compressed, self.compression_probability),

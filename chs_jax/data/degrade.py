@@ -1,9 +1,9 @@
-"""What a poor camera does to a picture: bad light, blur and compression."""
+"""What a poor camera does to a picture: bad light, blur, too much sharpening, and compression."""
 
 import io
 
 import numpy as np
-from PIL import Image, ImageFilter
+from PIL import Image, ImageFilter, ImageOps
 
 
 def relit(picture: Image.Image, rng: np.random.Generator) -> Image.Image:
@@ -20,6 +20,12 @@ def blurred(picture: Image.Image, rng: np.random.Generator) -> Image.Image:
         return picture.filter(ImageFilter.GaussianBlur(rng.uniform(0.4, 1.6)))
     small_wh = np.ceil(np.multiply(picture.size, rng.uniform(0.35, 0.9))).astype(int).tolist()
     return picture.resize(small_wh, Image.Resampling.BILINEAR).resize(picture.size, Image.Resampling.BICUBIC)
+
+
+def sharpened(picture: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """With more contrast and harder edges, as phones and news photos have. Resampling a crop only softens it."""
+    stretched = ImageOps.autocontrast(picture, cutoff=rng.uniform(0, 12), preserve_tone=True)
+    return stretched.filter(ImageFilter.UnsharpMask(rng.uniform(0.7, 2), percent=int(rng.integers(250)), threshold=0))
 
 
 def compressed(picture: Image.Image, rng: np.random.Generator) -> Image.Image:

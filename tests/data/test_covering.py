@@ -97,6 +97,16 @@ def test_a_crop_may_hold_more_points_than_any_image(tmp_path):
     assert batch.is_person.sum() == pytest.approx(batch.people.sum(), rel=0.1)
 
 
+def test_patches_of_crowds_are_refused_if_only_held_out_images_have_people(tmp_path):
+    for split, colour, rows in [("train", 0, ""), ("val", RED, "32,32")]:
+        (tmp_path / split).mkdir()
+        Image.new("RGB", (64, 64), colour).save(tmp_path / split / f"{split}.png")
+        (tmp_path / split / f"{split}.csv").write_text(f"x,y\n{rows}")
+    settings = {"data.datasets": "custom_crowd", "data.source": str(tmp_path), "data.crowd_patch_probability": "1"}
+    with pytest.raises(chs_jax.InputError, match="needs training images with people"):
+        plan_run(chs_jax.load_config("demo", TINY_RUN | settings))
+
+
 @pytest.mark.parametrize(
     ("key", "fixed_crops", "cause"),
     [

@@ -14,6 +14,7 @@ import pytest
 import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import chs_jax
 from chs_jax.data import datasets, degrade
@@ -63,12 +64,19 @@ def test_each_data_set_gets_its_share_of_an_epoch_and_each_image_its_turn(first,
     assert {item for item, _ in turns} == set(mixture.items)
 
 
-@pytest.mark.parametrize("change", [degrade.relit, degrade.blurred, degrade.compressed])
+@pytest.mark.parametrize("change", [degrade.relit, degrade.blurred, degrade.sharpened, degrade.compressed])
 def test_a_degraded_picture_differs_but_shows_the_same_scene(change):
     picture = crowd(80)[0]
     changed = change(picture, np.random.default_rng(0))
     assert (changed.size, changed.mode) == (picture.size, "RGB")
     assert 0.7 < np.corrcoef(np.ravel(changed.convert("L")), np.ravel(picture.convert("L")))[0, 1] < 0.9999
+
+
+@given(st.integers(0, 1000))
+def test_sharpening_raises_the_contrast_of_a_faint_picture_and_leaves_a_flat_one(seed):
+    faint, flat = crowd(80)[0].point(lambda value: 100 + value // 4), Image.new("RGB", (32, 32), "skyblue")
+    assert np.std(degrade.sharpened(faint, np.random.default_rng(seed))) > 2 * np.std(faint)
+    assert degrade.sharpened(flat, np.random.default_rng(seed)).getcolors() == flat.getcolors()
 
 
 class Patches(chs_jax.EncoderModule):
