@@ -66,45 +66,42 @@ def test_patches_are_drawn_by_their_data_set_s_weight_and_by_their_people(draw, 
     assert collections.Counter(draw(mixture, rng).dataset for _ in range(1000)) == pytest.approx(expected, abs=50)
 
 
+def plan_on_plain_images(folder, images, side, settings):
+    """`images` gives each one's colour and its row of labels, by its path."""
+    for name, (colour, row) in images.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        Image.new("RGB", (side, side), colour).save(folder / f"{name}.png")
+        (folder / f"{name}.csv").write_text(f"x,y\n{row}")
+    own = {"data.datasets": "custom_crowd", "data.source": str(folder)}
+    return plan_run(chs_jax.load_config("demo", TINY_RUN | own | settings))
+
+
+def first_batch(run, **options):
+    with contextlib.closing(training_batches(run.mixture, run.augmentation, stride=8, seed=0, **options)) as stream:
+        return next(stream)
+
+
 def test_a_run_covers_its_crops_with_its_own_images_of_nobody(tmp_path):
-    for split, name, colour, rows in [("train", "a", 0, "5,5"), ("train", "b", RED, ""), ("val", "c", "blue", "")]:
-        (tmp_path / split).mkdir(exist_ok=True)
-        Image.new("RGB", (128, 128), colour).save(tmp_path / split / f"{name}.png")
-        (tmp_path / split / f"{name}.csv").write_text(f"x,y\n{rows}")
-    settings = {"data.datasets": "custom_crowd", "data.source": str(tmp_path), "data.grey_probability": "0"}
-    run = plan_run(chs_jax.load_config("demo", TINY_RUN | settings | {"data.empty_patches": "1"}))
-    with contextlib.closing(
-        training_batches(run.mixture, run.augmentation, stride=8, seed=0, batch_size=400)
-    ) as stream:
-        pixels = next(stream).inputs
+    images = {"train/a": (0, "5,5"), "train/b": (RED, ""), "val/c": ("blue", "")}
+    run = plan_on_plain_images(tmp_path, images, 128, {"data.grey_probability": "0", "data.empty_patches": "1"})
+    pixels = first_batch(run, batch_size=400).inputs
     red_shares = (pixels == RED).all(axis=3).mean(axis=(1, 2))
     assert not pixels[..., 2].any()
     assert np.mean(red_shares[red_shares < 1] > 0) == pytest.approx(1 - np.exp(-1), abs=0.1)
 
 
 def test_a_crop_may_hold_more_points_than_any_image(tmp_path):
-    for split in ("train", "val"):
-        (tmp_path / split).mkdir()
-        Image.new("RGB", (64, 64), RED if split == "val" else 0).save(tmp_path / split / f"{split}.png")
-        (tmp_path / split / f"{split}.csv").write_text("x,y\n32,32")
-    settings = {"data.datasets": "custom_crowd", "data.source": str(tmp_path), "data.min_side": "64"}
-    run = plan_run(chs_jax.load_config("demo", TINY_RUN | settings | {"data.crowd_patch_probability": "1"}))
-    with contextlib.closing(
-        training_batches(run.mixture, run.augmentation, stride=8, seed=0, batch_size=100, with_points=True)
-    ) as stream:
-        batch = next(stream)
+    images = {"train/a": (0, "32,32"), "val/b": (RED, "32,32")}
+    run = plan_on_plain_images(tmp_path, images, 64, {"data.min_side": "64", "data.crowd_patch_probability": "1"})
+    batch = first_batch(run, batch_size=100, with_points=True)
     assert batch.is_person.sum(axis=1).max() == 2
     assert batch.is_person.sum() == pytest.approx(batch.people.sum(), rel=0.1)
 
 
 def test_patches_of_crowds_are_refused_if_only_held_out_images_have_people(tmp_path):
-    for split, colour, rows in [("train", 0, ""), ("val", RED, "32,32")]:
-        (tmp_path / split).mkdir()
-        Image.new("RGB", (64, 64), colour).save(tmp_path / split / f"{split}.png")
-        (tmp_path / split / f"{split}.csv").write_text(f"x,y\n{rows}")
-    settings = {"data.datasets": "custom_crowd", "data.source": str(tmp_path), "data.crowd_patch_probability": "1"}
+    images = {"train/a": (0, ""), "val/b": (RED, "32,32")}
     with pytest.raises(chs_jax.InputError, match="needs training images with people"):
-        plan_run(chs_jax.load_config("demo", TINY_RUN | settings))
+        plan_on_plain_images(tmp_path, images, 64, {"data.crowd_patch_probability": "1"})
 
 
 @pytest.mark.parametrize(
